@@ -1,0 +1,6 @@
+//! Kubernetes informers with an interned cache and bounded listeners.
+#![deny(unsafe_code)]
+
+#[cfg(feature = "testing")]
+pub mod testing;
+pub mod workqueue;

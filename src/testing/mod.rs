@@ -1,0 +1,1 @@
+//! An in-process API server and seeded workloads.
