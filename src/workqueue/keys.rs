@@ -1,0 +1,202 @@
+//! Which keys are ready, delayed and in progress. No lock, no clock and no wakers.
+
+use super::{Table, shrink};
+use std::{cmp::Reverse, collections::BTreeMap, hash::Hash, mem};
+use tokio::time::Instant;
+
+/// A key's place in line, or the time that it takes one.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    pub priority: i32,
+    /// When the key was first asked for, or when its timer is due.
+    pub at: Instant,
+    serial: u64,
+}
+
+impl Ticket {
+    fn by_priority(self) -> (Reverse<i32>, u64) {
+        (Reverse(self.priority), self.serial)
+    }
+
+    fn by_time(self) -> (Instant, u64) {
+        (self.at, self.serial)
+    }
+}
+
+/// The orderings are trees, not heaps, so that moving a key leaves no stale entry behind.
+pub(super) struct Keys<T> {
+    /// Keys that need work. Each is either in `ready` or in `in_progress`.
+    dirty: Table<T, Ticket>,
+    ready: BTreeMap<(Reverse<i32>, u64), T>,
+    in_progress: Table<T, Instant>,
+    timers: Table<T, Ticket>,
+    schedule: BTreeMap<(Instant, u64), T>,
+    serial: u64,
+    /// How often a key has turned dirty.
+    adds: u64,
+}
+
+impl<T> Keys<T> {
+    pub fn new() -> Self {
+        Self {
+            dirty: Table::default(),
+            ready: BTreeMap::new(),
+            in_progress: Table::default(),
+            timers: Table::default(),
+            schedule: BTreeMap::new(),
+            serial: 0,
+            adds: 0,
+        }
+    }
+
+    pub fn adds(&self) -> u64 {
+        self.adds
+    }
+
+    pub fn ready_len(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn dirty_len(&self) -> usize {
+        self.dirty.len()
+    }
+
+    /// The keys in progress, each with the time that it was taken.
+    pub fn in_progress(&self) -> &Table<T, Instant> {
+        &self.in_progress
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.schedule.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// Drops every timer and tells how many there were.
+    pub fn drop_timers(&mut self) -> usize {
+        self.schedule.clear();
+        mem::take(&mut self.timers).len()
+    }
+
+    fn ticket(&mut self, priority: i32, at: Instant) -> Ticket {
+        self.serial += 1;
+        Ticket { priority, at, serial: self.serial }
+    }
+}
+
+impl<T: Hash + Eq + Clone> Keys<T> {
+    pub fn is_dirty(&self, key: &T) -> bool {
+        self.dirty.contains_key(key)
+    }
+
+    /// Marks the key dirty. If it is already, only a higher priority moves it: to the back of that priority.
+    pub fn add(&mut self, key: T, priority: i32, now: Instant) {
+        let since = match self.dirty.get(&key) {
+            Some(old) if old.priority >= priority => return,
+            Some(old) => {
+                self.ready.remove(&old.by_priority());
+                old.at
+            }
+            None => {
+                self.adds += 1;
+                now
+            }
+        };
+        let ticket = self.ticket(priority, since);
+        if !self.in_progress.contains_key(&key) {
+            self.ready.insert(ticket.by_priority(), key.clone());
+        }
+        self.dirty.insert(key, ticket);
+    }
+
+    /// Sets the key's one timer, keeping the earlier time and the higher priority.
+    pub fn add_at(&mut self, key: T, mut priority: i32, at: Instant) {
+        if let Some(old) = self.timers.get_mut(&key) {
+            priority = priority.max(old.priority);
+            if old.at <= at {
+                old.priority = priority;
+                return;
+            }
+            self.schedule.remove(&old.by_time());
+        }
+        let ticket = self.ticket(priority, at);
+        self.schedule.insert(ticket.by_time(), key.clone());
+        self.timers.insert(key, ticket);
+    }
+
+    /// Removes the key's timer and tells its priority.
+    pub fn cancel_timer(&mut self, key: &T) -> Option<i32> {
+        let timer = self.timers.remove(key)?;
+        self.schedule.remove(&timer.by_time());
+        shrink(&mut self.timers);
+        Some(timer.priority)
+    }
+
+    pub fn fire_due_timers(&mut self, now: Instant) {
+        while self.next_timer().is_some_and(|at| at <= now) {
+            self.fire_next_timer(now);
+        }
+    }
+
+    pub fn fire_all_timers(&mut self, now: Instant) {
+        while !self.schedule.is_empty() {
+            self.fire_next_timer(now);
+        }
+    }
+
+    fn fire_next_timer(&mut self, now: Instant) {
+        if let Some(((at, _), key)) = self.schedule.pop_first()
+            && let Some(priority) = self.cancel_timer(&key)
+        {
+            self.add(key, priority, at.min(now));
+        }
+    }
+
+    /// Moves the first ready key to those in progress.
+    pub fn take(&mut self, now: Instant) -> Option<(T, Ticket)> {
+        let (_, key) = self.ready.pop_first()?;
+        let (twin, ticket) = self.dirty.remove_entry(&key)?;
+        shrink(&mut self.dirty);
+        self.in_progress.insert(twin, now);
+        Some((key, ticket))
+    }
+
+    /// Ends the key's time in progress, and tells when that began.
+    pub fn done(&mut self, key: &T) -> Option<Instant> {
+        let (key, started) = self.in_progress.remove_entry(key)?;
+        shrink(&mut self.in_progress);
+        if let Some(ticket) = self.dirty.get_mut(&key) {
+            self.serial += 1;
+            ticket.serial = self.serial;
+            self.ready.insert(ticket.by_priority(), key);
+        }
+        Some(started)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn tables_shrink_back_after_a_burst() {
+        const BURST: u32 = 100_000;
+        let (mut keys, now) = (Keys::new(), Instant::now());
+        (0..BURST).for_each(|key| keys.add_at(key, 0, now));
+        keys.fire_due_timers(now);
+        assert_eq!(std::iter::from_fn(|| keys.take(now)).count(), BURST as usize);
+        (0..BURST).for_each(|key| assert!(keys.done(&key).is_some()));
+        for capacity in [keys.timers.capacity(), keys.dirty.capacity(), keys.in_progress.capacity()] {
+            assert!(capacity <= 256, "{capacity}");
+        }
+    }
+
+    #[test]
+    fn moving_a_key_leaves_no_stale_entry() {
+        let (mut keys, now) = (Keys::new(), Instant::now());
+        for step in 0..1000 {
+            keys.add("a", step, now);
+            keys.add_at("a", step, now + Duration::from_secs(2000 - step as u64));
+        }
+        assert_eq!((keys.ready.len(), keys.schedule.len()), (1, 1));
+    }
+}

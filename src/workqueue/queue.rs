@@ -1,0 +1,315 @@
+//! The queue's public face.
+
+use super::{
+    Drain, ItemExponentialFailureRateLimiter, RateLimiter, deadline,
+    shared::{Goal, Phase, Shared, State, wait},
+};
+use std::{
+    fmt,
+    hash::Hash,
+    ops::Deref,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+/// The priority for keys that did not change, such as those of an initial list or a resync. The default is 0.
+pub const LOW_PRIORITY: i32 = -100;
+
+/// A queue of keys that need work. Clones are handles to the same queue.
+///
+/// Keys come out by priority, then in order of arrival. The queue has no task of its own: whoever waits in
+/// [`get`](Self::get) also waits for the next delayed key, on tokio's clock. A key's `Hash`, `Eq`, `Clone` and `Drop`
+/// run under the queue's lock, so they must not use the queue.
+pub struct WorkQueue<T = String> {
+    pub(super) shared: Arc<Shared<T>>,
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
+    /// An unnamed queue whose retries back off exponentially from 5 ms to 1000 s.
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Starts a queue with a name or a rate limiter of its own.
+    pub fn builder() -> Builder<T> {
+        let limiter = ItemExponentialFailureRateLimiter::new(Duration::from_millis(5), Duration::from_secs(1000));
+        Builder { name: None, limiter: Box::new(limiter) }
+    }
+
+    /// The name given to the builder.
+    pub fn name(&self) -> Option<&str> {
+        self.shared.name.as_deref()
+    }
+
+    /// Marks the key as needing work, at priority 0.
+    ///
+    /// A key that is already waiting is not duplicated. One in progress is queued again when it is done. The key's
+    /// timer, if any, keeps running. Every kind of add does nothing once the queue is shutting down.
+    pub fn add(&self, key: T) {
+        self.insert(key, AddOptions::new(), Timer::Independent);
+    }
+
+    /// Adds the key once `delay` has passed. A key has one timer, and the earlier deadline wins.
+    pub fn add_after(&self, key: T, delay: Duration) {
+        self.insert(key, AddOptions::new().delay(delay), Timer::Independent);
+    }
+
+    /// Adds the key after the delay that the rate limiter asks for.
+    pub fn add_rate_limited(&self, key: T) {
+        self.insert(key, AddOptions::new().rate_limited(), Timer::Independent);
+    }
+
+    /// Adds the key as controller-runtime's priority queue does: merged with whatever is pending for it, keeping the
+    /// higher priority and the earlier time.
+    ///
+    /// So, unlike [`add`](Self::add), an add without delay replaces the key's timer, and a delayed add of a key that
+    /// is already waiting sets none.
+    pub fn add_with(&self, key: T, options: AddOptions) {
+        self.insert(key, options, Timer::Merged);
+    }
+
+    /// [`add_with`](Self::add_with) with only a priority. Like it, this replaces the key's timer.
+    pub fn add_with_priority(&self, key: T, priority: i32) {
+        self.add_with(key, AddOptions::new().priority(priority));
+    }
+
+    pub(super) fn insert(&self, key: T, options: AddOptions, timer: Timer) {
+        // A refused key must not leave a count in the limiter.
+        if options.rate_limited && self.is_shutting_down() {
+            return;
+        }
+        let backoff = options.rate_limited.then(|| self.shared.limiter.when(&key));
+        let delay = backoff.into_iter().chain(options.delay).min();
+        let accepted = self.shared.update(|State { keys, phase, .. }, now| {
+            if *phase != Phase::Open {
+                return false;
+            }
+            let (delay, priority) = (delay.unwrap_or_default(), options.priority);
+            if timer == Timer::Merged && (delay.is_zero() || keys.is_dirty(&key)) {
+                let priority = keys.cancel_timer(&key).map_or(priority, |pending| pending.max(priority));
+                keys.add(key, priority, now);
+            } else if delay.is_zero() {
+                keys.add(key, priority, now);
+            } else {
+                keys.add_at(key, priority, deadline(now, delay));
+            }
+            true
+        });
+        if let Some(meter) = self.shared.meter.as_ref().filter(|_| accepted && delay.is_some()) {
+            meter.retried();
+        }
+    }
+
+    /// Clears the rate limiter's count for the key. The key stays queued or delayed if it is.
+    pub fn forget(&self, key: &T) {
+        self.shared.limiter.forget(key);
+    }
+
+    /// The rate limiter's count for the key.
+    pub fn num_requeues(&self, key: &T) -> u32 {
+        self.shared.limiter.num_requeues(key)
+    }
+
+    /// How many keys are ready to be taken. Delayed keys and keys in progress do not count.
+    pub fn len(&self) -> usize {
+        self.shared.update(|state, _| state.keys.ready_len())
+    }
+
+    /// Whether no key is ready to be taken.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The keys that workers hold, longest running first.
+    pub fn in_progress(&self) -> Vec<T> {
+        self.shared.keys_in_progress()
+    }
+
+    /// Waits for a key, which is in progress until the guard is dropped.
+    ///
+    /// Gives `None` once the queue is shutting down and no key is left to hand out. A key that was added again while
+    /// in progress is still to be handed out, so drop your guard before you ask for the next.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no key, and another getter is woken in its place.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime with time enabled, if it has to wait for a delayed key or to refresh metrics.
+    pub async fn get(&self) -> Option<Guard<T>> {
+        // A queue that is never empty must not starve the runtime's other tasks.
+        tokio::task::coop::consume_budget().await;
+        let take = |state: &mut State<T>, now| Some((state.keys.take(now)?, now));
+        let ((key, ticket), now) = wait(|| Some(&*self.shared), Goal::Key, take).await?;
+        let guard = Guard { shared: self.shared.clone(), key, priority: ticket.priority };
+        if let Some(meter) = &self.shared.meter {
+            meter.waited(now - ticket.at);
+        }
+        Some(guard)
+    }
+
+    /// Refuses further adds, drops delayed keys, and ends any wait in
+    /// [`shut_down_with_drain`](Self::shut_down_with_drain). Keys that already need work are still handed out.
+    pub fn shut_down(&self) {
+        self.shared.stop();
+    }
+
+    /// Refuses further adds, and waits until every key has been handed out and is done.
+    ///
+    /// Delayed keys become ready at once, for one last attempt. Workers must keep running meanwhile. A later
+    /// [`shut_down`](Self::shut_down) ends the wait early.
+    ///
+    /// # Cancel safety
+    ///
+    /// The shutdown begins at the first poll, and goes on if the future is dropped. After a timeout,
+    /// [`in_progress`](Self::in_progress) names the keys that are stuck.
+    pub async fn shut_down_with_drain(&self) {
+        self.shared.begin_drain();
+        wait(|| Some(&*self.shared), Goal::Drained, |_, _| Some(())).await;
+    }
+
+    /// Whether either kind of shutdown has begun.
+    pub fn is_shutting_down(&self) -> bool {
+        self.shared.update(|state, _| state.phase != Phase::Open)
+    }
+
+    /// A handle for shutting the queue down that does not keep it alive.
+    #[allow(dead_code)]
+    pub(crate) fn downgrade(&self) -> Weak<dyn Drain>
+    where
+        T: fmt::Debug,
+    {
+        Arc::<Shared<T>>::downgrade(&self.shared)
+    }
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> Default for WorkQueue<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Clone for WorkQueue<T> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone() }
+    }
+}
+
+impl<T> fmt::Debug for WorkQueue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WorkQueue").field("name", &self.shared.name).finish_non_exhaustive()
+    }
+}
+
+/// How a key's timer relates to its place in line.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Timer {
+    /// A key may have both, as in client-go.
+    Independent,
+    /// The earlier replaces the later, as in controller-runtime.
+    Merged,
+}
+
+/// Configures a [`WorkQueue`].
+#[must_use]
+pub struct Builder<T = String> {
+    name: Option<String>,
+    limiter: Box<dyn RateLimiter<T>>,
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> Builder<T> {
+    /// Names the queue in logs and metrics. Names need not be unique, and an empty one counts as none.
+    ///
+    /// With the `metrics` feature, a named queue reports to the recorder that is installed when it is built.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into()).filter(|name| !name.is_empty());
+        self
+    }
+
+    /// Replaces the default limiter, which backs off exponentially from 5 ms to 1000 s.
+    pub fn rate_limiter(mut self, limiter: impl RateLimiter<T> + 'static) -> Self {
+        self.limiter = Box::new(limiter);
+        self
+    }
+
+    /// Makes the queue.
+    pub fn build(self) -> WorkQueue<T> {
+        WorkQueue { shared: Arc::new(Shared::new(self.name, self.limiter)) }
+    }
+}
+
+impl<T> fmt::Debug for Builder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Options for [`WorkQueue::add_with`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct AddOptions {
+    priority: i32,
+    delay: Option<Duration>,
+    rate_limited: bool,
+}
+
+impl AddOptions {
+    /// At once, at priority 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Among ready keys, a higher priority goes first.
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Makes the key ready only after `delay`.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay: Some(delay), ..self }
+    }
+
+    /// Asks the rate limiter for a delay. With [`delay`](Self::delay) as well, the shorter wins.
+    pub fn rate_limited(self) -> Self {
+        Self { rate_limited: true, ..self }
+    }
+}
+
+/// A key in progress. Dropping the guard marks the key done.
+#[must_use = "dropping the guard marks the key done"]
+pub struct Guard<T: Hash + Eq + Clone = String> {
+    shared: Arc<Shared<T>>,
+    key: T,
+    priority: i32,
+}
+
+impl<T: Hash + Eq + Clone> Guard<T> {
+    /// The priority at which the key was handed out.
+    pub fn priority(&self) -> i32 {
+        self.priority
+    }
+}
+
+impl<T: Hash + Eq + Clone> Deref for Guard<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.key
+    }
+}
+
+impl<T: Hash + Eq + Clone> Drop for Guard<T> {
+    fn drop(&mut self) {
+        let time = self.shared.update(|state, now| state.keys.done(&self.key).map(|started| now - started));
+        if let (Some(meter), Some(time)) = (&self.shared.meter, time) {
+            meter.worked(time);
+        }
+    }
+}
+
+impl<T: Hash + Eq + Clone + fmt::Debug> fmt::Debug for Guard<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").field("key", &self.key).field("priority", &self.priority).finish()
+    }
+}

@@ -1,0 +1,300 @@
+//! The state behind a queue's handles, and who is woken when.
+//!
+//! Every access goes through [`Shared::update`], which ends by waking the waiters that have something to do. Of the
+//! getters it looks only at the longest waiting. That is enough, because a getter leaves through `update` too, with a
+//! key or by being dropped, and so passes the turn on.
+
+use super::{
+    RateLimiter,
+    keys::Keys,
+    meter::{Ledger, Meter},
+};
+use crate::sync::Mutex;
+use futures::future::BoxFuture;
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    future::poll_fn,
+    hash::Hash,
+    ops::Deref,
+    pin::pin,
+    sync::Arc,
+    task::{Poll, Waker},
+};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    Open,
+    Draining,
+    Stopped,
+}
+
+/// What a waiter waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Goal {
+    /// A ready key, or the certainty that none will come.
+    Key,
+    Drained,
+    /// Nothing: it waits only to keep the metrics fresh.
+    Never,
+}
+
+struct Waiter {
+    goal: Goal,
+    /// When it wakes by itself.
+    alarm: Option<Instant>,
+    waker: Waker,
+}
+
+pub(super) struct State<T> {
+    pub keys: Keys<T>,
+    pub phase: Phase,
+    /// Present if the queue has a meter.
+    ledger: Option<Ledger>,
+    getters: BTreeMap<u64, Waiter>,
+    /// Waiters that take no key.
+    observers: BTreeMap<u64, Waiter>,
+    last_waiter: u64,
+}
+
+impl<T> State<T> {
+    fn reached(&self, goal: Goal) -> bool {
+        let exhausted = self.phase != Phase::Open && self.keys.dirty_len() == 0;
+        match goal {
+            Goal::Key => self.keys.ready_len() > 0 || exhausted,
+            Goal::Drained => self.phase == Phase::Stopped || (exhausted && self.keys.in_progress().is_empty()),
+            Goal::Never => false,
+        }
+    }
+
+    /// When the passing of time next needs an update.
+    fn alarm(&self) -> Option<Instant> {
+        let refresh = self.ledger.as_ref().and_then(Ledger::next_refresh);
+        self.keys.next_timer().into_iter().chain(refresh).min()
+    }
+
+    fn waiters(&mut self, goal: Goal) -> &mut BTreeMap<u64, Waiter> {
+        if goal == Goal::Key { &mut self.getters } else { &mut self.observers }
+    }
+
+    /// Removes the waiters that have reached their goal, or that would sleep through the next alarm.
+    fn take_due_waiters(&mut self) -> Vec<Waiter> {
+        let alarm = self.alarm();
+        let oversleeps = |waiter: &Waiter| alarm.is_some_and(|due| waiter.alarm.is_none_or(|set| due < set));
+        // Once no key can come, there is no turn to pass on.
+        let getters = if self.phase != Phase::Open && self.keys.dirty_len() == 0 { usize::MAX } else { 1 };
+        let due: Vec<_> = (self.getters.iter().take(getters).chain(&self.observers))
+            .filter(|(_, waiter)| self.reached(waiter.goal) || oversleeps(waiter))
+            .map(|(id, waiter)| (*id, waiter.goal))
+            .collect();
+        due.into_iter().filter_map(|(id, goal)| self.waiters(goal).remove(&id)).collect()
+    }
+}
+
+impl<T> Drop for State<T> {
+    /// A drain that holds the queue weakly ends with it.
+    fn drop(&mut self) {
+        self.observers.values().for_each(|waiter| waiter.waker.wake_by_ref());
+    }
+}
+
+pub(super) struct Shared<T> {
+    pub name: Option<String>,
+    pub limiter: Box<dyn RateLimiter<T>>,
+    pub meter: Option<Meter>,
+    state: Mutex<State<T>>,
+}
+
+impl<T: Hash + Eq + Clone> Shared<T> {
+    pub fn new(name: Option<String>, limiter: Box<dyn RateLimiter<T>>) -> Self {
+        let meter = name.as_deref().and_then(Meter::new);
+        let state = State {
+            keys: Keys::new(),
+            phase: Phase::Open,
+            ledger: meter.as_ref().map(|_| Ledger::default()),
+            getters: BTreeMap::new(),
+            observers: BTreeMap::new(),
+            last_waiter: 0,
+        };
+        Self { name, limiter, meter, state: Mutex::new(state) }
+    }
+
+    /// Brings the state up to the present and applies `change`. Wakers and the recorder run outside the lock.
+    pub fn update<R>(&self, change: impl FnOnce(&mut State<T>, Instant) -> R) -> R {
+        let mut guard = self.state.lock();
+        let (state, now) = (&mut *guard, Instant::now());
+        state.keys.fire_due_timers(now);
+        let result = change(state, now);
+        let movement = state.ledger.as_mut().map(|ledger| ledger.settle(&state.keys, now));
+        let due = state.take_due_waiters();
+        drop(guard);
+        if let (Some(meter), Some(movement)) = (&self.meter, movement) {
+            meter.apply(movement);
+        }
+        due.into_iter().for_each(|waiter| waiter.waker.wake());
+        result
+    }
+
+    pub fn stop(&self) {
+        let dropped = self.update(|state, _| {
+            state.phase = Phase::Stopped;
+            state.keys.drop_timers()
+        });
+        if dropped > 0 {
+            tracing::info!(queue = self.name.as_deref(), keys = dropped, "shutdown dropped delayed keys");
+        }
+    }
+
+    pub fn begin_drain(&self) {
+        self.update(|state, now| {
+            state.phase = Phase::Draining;
+            state.keys.fire_all_timers(now);
+        });
+    }
+
+    /// The keys in progress, longest running first.
+    pub fn keys_in_progress(&self) -> Vec<T> {
+        let mut keys: Vec<_> =
+            self.update(|state, _| state.keys.in_progress().iter().map(|(key, at)| (*at, key.clone())).collect());
+        keys.sort_by_key(|(at, _)| *at);
+        keys.into_iter().map(|(_, key)| key).collect()
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    fn drop(&mut self) {
+        let movement = self.state.lock().ledger.take().map(Ledger::close);
+        if let (Some(meter), Some(movement)) = (&self.meter, movement) {
+            meter.apply(movement);
+        }
+    }
+}
+
+/// Runs its closure on the waiter's id, if it has one, when dropped.
+struct Seat<F: Fn(u64)> {
+    id: Option<u64>,
+    leave: F,
+}
+
+impl<F: Fn(u64)> Drop for Seat<F> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            (self.leave)(id);
+        }
+    }
+}
+
+/// Waits for `goal`, and calls `finish` under the same lock that saw it reached. Gives `None` if the queue is gone.
+pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
+    queue: impl Fn() -> Option<S>,
+    goal: Goal,
+    finish: impl Fn(&mut State<T>, Instant) -> Option<R>,
+) -> Option<R> {
+    let leave = |id| drop(queue().map(|shared| shared.update(|state, _| state.waiters(goal).remove(&id))));
+    let mut seat = Seat { id: None, leave };
+    let mut sleep = pin!(None::<Sleep>);
+    poll_fn(|cx| {
+        let Some(shared) = queue() else { return Poll::Ready(None) };
+        let waker = cx.waker().clone();
+        let (outcome, alarm, _replaced) = shared.update(|state, now| {
+            if state.reached(goal) {
+                let replaced = seat.id.take().and_then(|id| state.waiters(goal).remove(&id));
+                return (Poll::Ready(finish(state, now)), None, replaced);
+            }
+            let id = *seat.id.get_or_insert_with(|| {
+                state.last_waiter += 1;
+                state.last_waiter
+            });
+            let alarm = state.alarm();
+            (Poll::Pending, alarm, state.waiters(goal).insert(id, Waiter { goal, alarm, waker }))
+        });
+        if sleep.as_ref().as_pin_ref().map(|sleep| sleep.deadline()) != alarm {
+            sleep.set(alarm.map(sleep_until));
+        }
+        if sleep.as_mut().as_pin_mut().is_some_and(|sleep| sleep.poll(cx).is_ready()) {
+            cx.waker().wake_by_ref();
+        }
+        outcome
+    })
+    .await
+}
+
+/// A queue of any key type, as seen by whoever shuts it down.
+#[allow(dead_code)]
+pub(crate) trait Drain: Send + Sync {
+    fn name(&self) -> Option<&str>;
+    /// Refuses further adds and makes delayed keys ready.
+    fn start_drain(&self);
+    /// Ends when the queue has drained, is shut down plainly or is dropped. It does not keep the queue alive.
+    fn drained(self: Arc<Self>) -> BoxFuture<'static, ()>;
+    fn shut_down(&self);
+    /// The `Debug` form of each key in progress, longest running first.
+    fn in_progress(&self) -> Vec<String>;
+}
+
+impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> Drain for Shared<T> {
+    fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    fn start_drain(&self) {
+        self.begin_drain();
+    }
+
+    fn drained(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        let queue = Arc::downgrade(&self);
+        Box::pin(async move {
+            wait(|| queue.upgrade(), Goal::Drained, |_, _| Some(())).await;
+        })
+    }
+
+    fn shut_down(&self) {
+        self.stop();
+    }
+
+    fn in_progress(&self) -> Vec<String> {
+        self.keys_in_progress().iter().map(|key| format!("{key:?}")).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::workqueue::WorkQueue;
+    use futures::FutureExt;
+    use std::time::Duration;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_weak_handle_names_drains_and_stops_a_queue() {
+        let queue = WorkQueue::builder().name("pods").build();
+        let handle = queue.downgrade().upgrade().unwrap();
+        queue.add("a");
+        let _guard = queue.get().await;
+        handle.start_drain();
+        assert!(queue.is_shutting_down());
+        assert_eq!((handle.name(), handle.in_progress()), (Some("pods"), vec![r#""a""#.to_owned()]));
+        assert!(handle.clone().drained().now_or_never().is_none());
+        handle.shut_down();
+        assert!(handle.drained().now_or_never().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_weak_drain_ends_when_the_queue_is_dropped() {
+        let queue = WorkQueue::new();
+        queue.add("a");
+        let handle = queue.downgrade().upgrade().unwrap();
+        handle.start_drain();
+        let drained = tokio::spawn(handle.drained());
+        tokio::task::yield_now().await;
+        assert!(!drained.is_finished());
+        drop(queue);
+        tokio::time::timeout(Duration::from_secs(1), drained).await.unwrap().unwrap();
+    }
+
+    #[tokio::test]
+    async fn dropped_getters_leave_nothing_behind() {
+        let queue = WorkQueue::<u8>::new();
+        assert!(queue.get().now_or_never().is_none());
+        assert_eq!(queue.shared.update(|state, _| (state.last_waiter, state.getters.len())), (1, 0));
+    }
+}
