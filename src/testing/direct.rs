@@ -132,7 +132,9 @@ impl ApiServer {
     /// If it does not exist.
     pub fn delete_raw(&self, resource: &ApiResource, namespace: Option<&str>, name: &str) -> Result<u64> {
         let namespace = namespace.unwrap_or("");
-        self.change(resource, |state, id| state.find(id, namespace, name).map(|_| state.remove(id, &key(namespace, name))))
+        self.change(resource, |state, id| {
+            state.find(id, namespace, name).map(|_| state.remove(id, &key(namespace, name)))
+        })
     }
 
     /// The stored JSON of an object, as a watch would send it.

@@ -25,7 +25,8 @@ pub(super) fn guess(plural: &str) -> (String, bool) {
     if let Some(kind) = CLUSTER_KINDS.split(' ').find(fits) {
         return (kind.to_owned(), false);
     }
-    let capitalised = || singular.chars().take(1).flat_map(char::to_uppercase).chain(singular.chars().skip(1)).collect();
+    let capitalised =
+        || singular.chars().take(1).flat_map(char::to_uppercase).chain(singular.chars().skip(1)).collect();
     (NAMESPACED_KINDS.split(' ').find(fits).map_or_else(capitalised, str::to_owned), true)
 }
 

@@ -87,7 +87,8 @@ fn terms(text: &str) -> Vec<&str> {
 fn label(term: &str) -> Option<(String, Test)> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
     let value = |text: &str| Some(text.trim().to_owned()).filter(|v| v.len() < 64 && v.chars().all(is_word));
-    let set = |text: &str| text.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>();
+    let set =
+        |text: &str| text.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>();
     let (negated, term) = term.strip_prefix('!').map_or((false, term), |rest| (true, rest.trim()));
     let (name, rest) = term.split_at(term.find(|c| !is_word(c)).unwrap_or(term.len()));
     let rest = rest.trim();

@@ -43,9 +43,7 @@ impl Failure {
     /// Refuses list options, each given as its name and the reason.
     pub fn forbidden_options(options: &[(&str, &str)]) -> Self {
         let text: Vec<_> = options.iter().map(|(field, why)| format!("{field}: Forbidden: {why}")).collect();
-        let cause = |(field, why): &(&str, &str)| {
-            json!({"reason": "FieldValueForbidden", "message": format!("Forbidden: {why}"), "field": field})
-        };
+        let cause = |(field, why): &(&str, &str)| json!({"reason": "FieldValueForbidden", "message": format!("Forbidden: {why}"), "field": field});
         let message = format!("ListOptions.meta.k8s.io \"\" is invalid: {}", text.join(", "));
         Self { causes: options.iter().map(cause).collect(), ..Self::new(422, "Invalid", message) }
     }

@@ -26,7 +26,8 @@ fn validate(call: &Call, mode: StreamingLists) -> Outcome<()> {
     let (send, matching) = (call.param("sendInitialEvents").is_some(), call.param("resourceVersionMatch"));
     let mut refused = Vec::new();
     if send && matching != Some("NotOlderThan") {
-        refused.push(("resourceVersionMatch", "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan"));
+        refused
+            .push(("resourceVersionMatch", "sendInitialEvents requires setting resourceVersionMatch to NotOlderThan"));
     }
     if send && mode == StreamingLists::Refused {
         let why = "sendInitialEvents is forbidden for watch unless the WatchList feature gate is enabled";

@@ -31,7 +31,11 @@ pub(super) fn key_of(object: &Value) -> String {
 /// Sets a member of an object, or removes it if `value` is null.
 pub(super) fn set(object: &mut Value, name: &str, value: Value) {
     if let Some(members) = object.as_object_mut() {
-        if value.is_null() { members.remove(name) } else { members.insert(name.to_owned(), value) };
+        if value.is_null() {
+            members.remove(name)
+        } else {
+            members.insert(name.to_owned(), value)
+        };
     }
 }
 

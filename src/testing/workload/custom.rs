@@ -34,13 +34,16 @@ impl Generator for Queues {
         let name = format!("{exchange}-{}{index:x}", hex(own, 4));
         let account = format!("acme-{stage}");
         let settings = format!(
-            r#""account":"{account}","backoff":{{"first":"{}s","longest":"{}s"}},"exchange":"{exchange}","leaseSeconds":{},"retention":{{"maxAge":"{}h"}},"tags":{{"owner":"{team}","stage":"{stage}"}}"#,
+            r#""account":"{account}","backoff":{{"first":"{}s","longest":"{}s"}},"deadLetter":{{"afterAttempts":{},"exchange":"{exchange}-undelivered"}},"exchange":"{exchange}","filter":"headers.origin = '{}.{}'","leaseSeconds":{},"retention":{{"maxAge":"{}h"}},"tags":{{"owner":"{team}","stage":"{stage}"}}"#,
             pick(own, &["1", "5", "10"]),
             pick(own, &["60", "300", "900"]),
+            own.u8(3..12),
+            word(own),
+            word(own),
             pick(own, &["10", "30", "45", "120"]),
             pick(own, &["24", "72", "168"]),
         );
-        let owned_settings = r#""f:account":{},"f:backoff":{".":{},"f:first":{},"f:longest":{}},"f:exchange":{},"f:leaseSeconds":{},"f:retention":{".":{},"f:maxAge":{}},"f:tags":{".":{},"f:owner":{},"f:stage":{}}"#;
+        let owned_settings = r#""f:account":{},"f:backoff":{".":{},"f:first":{},"f:longest":{}},"f:deadLetter":{".":{},"f:afterAttempts":{},"f:exchange":{}},"f:exchange":{},"f:filter":{},"f:leaseSeconds":{},"f:retention":{".":{},"f:maxAge":{}},"f:tags":{".":{},"f:owner":{},"f:stage":{}}"#;
         let labels = [("app.kubernetes.io/part-of", team.to_owned())];
         let source = ("delivery.example.com/source", format!("{team}:messaging.example.com/Queue:{stage}/{name}"));
         let applied = format!(
@@ -53,6 +56,7 @@ impl Generator for Queues {
             source,
             ("kubectl.kubernetes.io/last-applied-configuration", applied.replace('"', "\\\"") + "\\n"),
             ("messaging.example.com/remote-created", made.clone()),
+            ("messaging.example.com/remote-id", hex(rng, 24)),
             ("messaging.example.com/remote-name", name.clone()),
             ("messaging.example.com/remote-requested", asked.clone()),
         ];

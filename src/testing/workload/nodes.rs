@@ -125,12 +125,15 @@ impl Generator for Nodes {
                 "csi.volume.kubernetes.io/nodeid",
                 format!(r#"{{\"block.csi.example.com\":\"{disk_id}\",\"share.csi.example.com\":\"{disk_id}\"}}"#),
             ),
+            ("fleet.example.com/host-key", format!("sha256:{}", hex(rng, 64))),
+            ("fleet.example.com/machine", format!("fleet-system/{pool_name}-{}", uuid(rng))),
             ("node.alpha.kubernetes.io/ttl", "30".to_owned()),
             ("volumes.kubernetes.io/controller-managed-attach-detach", "true".to_owned()),
         ];
 
         // Like machines report slightly different amounts of memory.
-        let (memory, disk, pods) = (cores * 4_020_000 + rng.u64(..6) * 4, pool.u64(50..500) * 1_031_017, pool.u8(30..250));
+        let (memory, disk, pods) =
+            (cores * 4_020_000 + rng.u64(..6) * 4, pool.u64(50..500) * 1_031_017, pool.u8(30..250));
         let resources = |cpu: String, disk: String, memory: u64| {
             [
                 ("cpu", cpu),
@@ -144,7 +147,7 @@ impl Generator for Nodes {
         let capacity = resources(cores.to_string(), format!("{disk}Ki"), memory);
         let allocatable = resources(format!("{}m", cores * 990 - 70), (disk * 921).to_string(), memory - 786_432);
 
-        let agent_conditions = &AGENT_CONDITIONS[..if on_cirrus { 10 } else { 5 }];
+        let agent_conditions = &AGENT_CONDITIONS[..if on_cirrus { 10 } else { 7 }];
         let mut last_beat = |mark| format!("{mark}{}", timestamp(created.max(now - rng.u64(..300))));
         let (beat, agent_beat) = (last_beat(BEAT), last_beat(OTHER_BEAT));
         let conditions = join([

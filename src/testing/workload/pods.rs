@@ -87,7 +87,8 @@ impl Generator for Pods {
         let token = format!("kube-api-access-{}", suffix(rng, 5));
         let host = below(rng, self.workloads / 8 + 3);
         let (high, low) = ((host >> 8) & 255, host & 255);
-        let (host_ip, pod_ip) = (format!("10.16.{high}.{low}"), format!("100.{}.{low}.{}", 64 + high % 64, rng.u8(2..255)));
+        let (host_ip, pod_ip) =
+            (format!("10.16.{high}.{low}"), format!("100.{}.{low}.{}", 64 + high % 64, rng.u8(2..255)));
 
         let labels = [
             ("app.kubernetes.io/name", app_name.clone()),
@@ -99,8 +100,14 @@ impl Generator for Pods {
         let annotations = [
             ("delivery.example.com/config-checksum", hex(app, 64)),
             (
+                "network.example.com/allocation",
+                format!("pools/{namespace}/leases/{}/sandboxes/{}", uuid(rng), hex(rng, 64)),
+            ),
+            (
                 "network.example.com/attachment",
-                format!(r#"{{\"device\":\"eth0\",\"addresses\":[\"{pod_ip}/24\"],\"mac\":\"{mac}\",\"primary\":true}}"#),
+                format!(
+                    r#"{{\"device\":\"eth0\",\"addresses\":[\"{pod_ip}/24\"],\"mac\":\"{mac}\",\"primary\":true}}"#
+                ),
             ),
         ];
         let names = &["app", "exporter", "proxy"][..1 + skewed(app, 3)];
@@ -117,7 +124,9 @@ impl Generator for Pods {
             owned_map(&annotations[..1]),
             owned_map(&labels),
             all(|container| &container.fields),
-            leaves("dnsPolicy enableServiceLinks restartPolicy schedulerName securityContext serviceAccountName volumes"),
+            leaves(
+                "dnsPolicy enableServiceLinks restartPolicy schedulerName securityContext serviceAccountName volumes"
+            ),
         );
         let status_fields = format!(
             r#""f:status":{{"f:conditions":{{{}}},{},"f:podIPs":{{".":{{}},{}}},"f:startTime":{{}}}}"#,

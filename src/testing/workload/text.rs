@@ -4,10 +4,10 @@ use fastrand::Rng;
 
 const WORDS: &[&str] = &[
     "almanac", "anchor", "atlas", "ballot", "beacon", "billing", "booking", "carrier", "catalog", "chisel", "compass",
-    "courier", "digest", "dispatch", "estuary", "ferry", "forecast", "freight", "gazette", "harbor", "harvest", "intake",
-    "invoice", "journal", "kiln", "lantern", "ledger", "lookup", "meadow", "mosaic", "notary", "orchard", "parcel",
-    "payroll", "quarry", "quota", "ranking", "refund", "roster", "saddle", "sextant", "tally", "tariff", "thicket",
-    "timber", "trellis", "voucher", "wharf",
+    "courier", "digest", "dispatch", "estuary", "ferry", "forecast", "freight", "gazette", "harbor", "harvest",
+    "intake", "invoice", "journal", "kiln", "lantern", "ledger", "lookup", "meadow", "mosaic", "notary", "orchard",
+    "parcel", "payroll", "quarry", "quota", "ranking", "refund", "roster", "saddle", "sextant", "tally", "tariff",
+    "thicket", "timber", "trellis", "voucher", "wharf",
 ];
 
 /// A generator for the `index`th thing of a `topic`, the same whenever it is asked for.
