@@ -27,9 +27,9 @@ impl ApiServer {
         let mut state = self.state();
         let id = state.declared(resource);
         if state.collections[&id].removed {
-            return Err(Box::new(Failure::new(404, "NotFound", format!("{id} has been removed"))).into_error());
+            return Err(Failure::new(404, "NotFound", format!("{id} has been removed")).to_error());
         }
-        change(&mut state, &id).map_err(Failure::into_error)?;
+        change(&mut state, &id).map_err(|failure| failure.to_error())?;
         Ok(state.version)
     }
 

@@ -74,7 +74,7 @@ impl Failure {
         format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", self.to_json()).into()
     }
 
-    pub fn into_error(self: Box<Self>) -> kube_client::Error {
+    pub fn to_error(&self) -> kube_client::Error {
         serde_json::from_str(&self.to_json()).map_or_else(kube_client::Error::SerdeError, kube_client::Error::Api)
     }
 }

@@ -1,0 +1,6 @@
+//! Tests against a real etcd and kube-apiserver, from the folder that `KUBEBUILDER_ASSETS` names.
+//!
+//! Run them with `cargo test --test real -- --include-ignored`.
+
+mod cluster;
+mod conformance;
