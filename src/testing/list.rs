@@ -115,6 +115,13 @@ fn page(state: &State, call: &Call, id: &Id, lag: Option<u64>) -> Outcome<Chunks
     let mut items = collection.at(version, &selector, &after, limit.saturating_add(1));
     let more = items.len() > limit;
     items.truncate(limit);
+    // The cache of 1.17 keeps no order, so let no client count on one.
+    if state.streaming_lists == StreamingLists::Ignored
+        && limit == usize::MAX
+        && call.param("resourceVersion").is_some()
+    {
+        items.reverse();
+    }
     let next = items.last().filter(|_| more).map(|last| token(version, &key(&last.namespace, &last.name)));
 
     let (api_version, kind) = match form {

@@ -181,9 +181,7 @@ impl State {
             "PATCH" => {
                 let mut object = parse(&found?.json)?;
                 if media.contains("json-patch") {
-                    let patch: json_patch::Patch =
-                        serde_json::from_value(sent).map_err(|_| Failure::bad_request("malformed JSON patch"))?;
-                    json_patch::patch(&mut object, &patch).map_err(|e| Failure::new(422, "Invalid", e.to_string()))?;
+                    apply_json_patch(&mut object, sent)?;
                 } else {
                     json_patch::merge(&mut object, &sent);
                 }
@@ -238,4 +236,22 @@ fn next_generation(object: &mut Value) {
     if let Some(generation) = object["metadata"]["generation"].as_i64() {
         object["metadata"]["generation"] = generation.saturating_add(1).into();
     }
+}
+
+fn apply_json_patch(object: &mut Value, patch: Value) -> Outcome<()> {
+    let patch: json_patch::Patch =
+        serde_json::from_value(patch).map_err(|_| Failure::bad_request("malformed JSON patch"))?;
+    for operation in patch.0 {
+        // Unlike RFC 6902, Kubernetes takes an absent member for null. kube's `finalizer` relies on that.
+        if let json_patch::PatchOperation::Test(test) = &operation
+            && test.value.is_null()
+            && object.pointer(test.path.as_str()).is_none()
+            && test.path.parent().and_then(|parent| object.pointer(parent.as_str())).is_some_and(Value::is_object)
+        {
+            continue;
+        }
+        json_patch::patch(object, &[operation])
+            .map_err(|error| Failure::new(422, "Invalid", error.kind.to_string()))?;
+    }
+    Ok(())
 }

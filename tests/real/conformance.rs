@@ -102,7 +102,7 @@ async fn old_versions_expire(subject: &mut Subject) {
 
     scope.get("configmaps", &format!("watch=1&resourceVersion={old}")).await.assert_expired_event();
     scope.get("configmaps", &format!("limit=5&resourceVersion={old}")).await.assert_status(410, "Expired");
-    assert_eq!(scope.get("configmaps", &format!("resourceVersion={old}")).await.names(), ["a", "b"]);
+    assert_eq!(scope.get("configmaps", &format!("resourceVersion={old}")).await.sorted_names(), ["a", "b"]);
 
     let page = scope.get("configmaps", &format!("limit=1&continue={token}")).await;
     page.assert_status(410, "Expired");

@@ -67,9 +67,9 @@ pub async fn pages_show_one_moment(scope: &Scope<'_>) {
 pub async fn versions_choose_the_state(scope: &Scope<'_>) {
     let old = scope.create("configmaps", "a", json!({})).await.version();
     let new = scope.create("configmaps", "b", json!({})).await.version();
-    assert_eq!(scope.get("configmaps", &format!("resourceVersion={new}")).await.names(), ["a", "b"]);
-    assert_eq!(scope.get("configmaps", &format!("resourceVersion={old}")).await.names(), ["a", "b"]);
-    assert_eq!(scope.get("configmaps", "resourceVersion=0&limit=1").await.names(), ["a", "b"]);
+    assert_eq!(scope.get("configmaps", &format!("resourceVersion={new}")).await.sorted_names(), ["a", "b"]);
+    assert_eq!(scope.get("configmaps", &format!("resourceVersion={old}")).await.sorted_names(), ["a", "b"]);
+    assert_eq!(scope.get("configmaps", "resourceVersion=0&limit=1").await.sorted_names(), ["a", "b"]);
 
     let exact = scope.get("configmaps", &format!("resourceVersion={old}&limit=9")).await;
     assert_eq!((exact.names(), exact.version()), (vec!["a".to_owned()], old));

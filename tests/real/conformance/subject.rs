@@ -207,6 +207,14 @@ impl Answer {
         items.iter().map(|item| item["metadata"]["name"].as_str().unwrap().to_owned()).collect()
     }
 
+    /// For a list from the watch cache, which old servers keep in no order.
+    #[track_caller]
+    pub fn sorted_names(&self) -> Vec<String> {
+        let mut names = self.names();
+        names.sort();
+        names
+    }
+
     #[track_caller]
     pub fn events(&self) -> Vec<Value> {
         assert_eq!(self.code, 200, "{}", self.text);

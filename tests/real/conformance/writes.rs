@@ -35,7 +35,11 @@ pub async fn status_and_generation_are_kept_apart(scope: &Scope<'_>) {
 }
 
 pub async fn finalizers_hold_a_delete(scope: &Scope<'_>) {
-    let start = scope.create("widgets", "a", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await.version();
+    scope.create("widgets", "a", json!({})).await;
+    let path = "/metadata/finalizers";
+    let add = json!([{"op": "test", "path": path, "value": null}, {"op": "add", "path": path, "value": ["example.com/hold"]}]);
+    let start = scope.send("PATCH", "widgets/a", add.clone()).await.expect(200).version();
+    scope.send("PATCH", "widgets/a", add).await.expect(422);
     let watch = scope.watch("widgets", start, "").await;
     scope.delete("widgets/a").await;
     scope.delete("widgets/a").await;
