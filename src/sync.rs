@@ -1,3 +1,3 @@
-//! The crate's locks, named in one place so that a model checker can stand in for them.
-#[allow(unused_imports)]
-pub(crate) use parking_lot::{Mutex, RwLock};
+//! The locks of the library, in one place so that a model checker can replace them.
+
+pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};

@@ -1,0 +1,72 @@
+//! Typed decoding, with errors that do not quote what they could not decode.
+
+use super::{Field, Stored};
+use crate::error::{Error, ErrorKind};
+use serde::de::DeserializeOwned;
+
+/// Below this, setting simd-json up costs more than it saves.
+const MIN_SIMD_LEN: usize = 2048;
+
+pub(crate) fn from_stored<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
+    // simd-json has no depth limit and lets some lone surrogates through, so it gets only plain objects. serde_json
+    // has the last word on every failure.
+    if object.layout.is_shallow && object.json_len() >= MIN_SIMD_LEN {
+        let mut json = object.compact_json();
+        if !has_surrogate(&json)
+            && let Ok(value) = simd_json::serde::from_slice(&mut json)
+        {
+            return Ok(value);
+        }
+    }
+    from_slice(&object.compact_json()).map_err(|error| error.with_key(object.key()))
+}
+
+fn has_surrogate(json: &[u8]) -> bool {
+    memchr::memchr_iter(b'\\', json).any(|at| matches!(json[at + 1..], [b'u', b'd' | b'D', ..]))
+}
+
+pub(crate) fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    // Checking the encoding once is cheaper than checking each string.
+    str::from_utf8(json).map_or_else(|_| serde_json::from_slice(json), serde_json::from_str).map_err(|error| {
+        let line_start: usize =
+            json.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1)).map(<[u8]>::len).sum();
+        let at = (line_start + error.column()).min(json.len());
+        let message = format!("does not decode as {}: {} at byte {at}", std::any::type_name::<T>(), cause(&error));
+        Error::new(ErrorKind::Decode, message).with_path(pointer_at(json, at))
+    })
+}
+
+/// The part of serde's message that comes from the type, and not from the data.
+fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    if !error.is_data() || message.starts_with("missing field `") || message.starts_with("duplicate field `") {
+        return message.to_owned();
+    }
+    let problems = ["invalid type", "invalid value", "invalid length", "unknown variant", "unknown field"];
+    match (problems.iter().find(|&problem| message.starts_with(problem)), message.rsplit_once(", expected ")) {
+        (Some(problem), Some((_, expected))) if !message.contains(", there are no ") => {
+            format!("{problem}, expected {expected}")
+        }
+        (Some(problem), _) => (*problem).to_owned(),
+        (None, _) => "the type rejected a value".to_owned(),
+    }
+}
+
+/// The JSON Pointer of the innermost value that the parser was in when it had read `at` bytes.
+fn pointer_at(json: &[u8], at: usize) -> String {
+    let last_read = json[..at].as_ptr_range().end;
+    let contains = |(_, value): &(String, Field<'_>)| {
+        let span = value.to_json().as_ptr_range();
+        span.start < last_read && last_read <= span.end
+    };
+    let (mut pointer, mut parent) = (String::new(), Field::of_text(json));
+    for _ in 0..32 {
+        let members = parent.members().map(|(key, value)| (key.replace('~', "~0").replace('/', "~1"), value));
+        let elements = parent.elements().enumerate().map(|(index, value)| (index.to_string(), value));
+        let Some((segment, child)) = members.chain(elements).find(contains) else { break };
+        pointer.extend(["/", &segment]);
+        parent = child;
+    }
+    pointer
+}

@@ -1,0 +1,139 @@
+//! Makes objects out of JSON.
+
+use super::{
+    Decoded, Object, Raw, Stored,
+    encode::{Similar, encode},
+    stored::{Extras, Layout},
+    tape::{Builder, Dictionary, Usage},
+};
+use crate::{
+    error::{Error, ErrorKind},
+    json::{self, Invalid},
+    wire::Head,
+};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+/// API servers store 10,000 levels at most.
+pub(crate) const DEFAULT_MAX_DEPTH: usize = 10_100;
+/// serde_json's own limit.
+const SHALLOW: usize = 127;
+
+/// Makes [`Object`]s that share what they have in common.
+///
+/// Every informer has its own. Use one directly to keep objects from another source, such as a
+/// [`Reflector`](crate::reflector::Reflector), or to make objects for a test. Clones share one dictionary.
+///
+/// ```
+/// # use kube_informer::{Interner, Object};
+/// # use k8s_openapi::api::core::v1::Pod;
+/// let json = br#"{"metadata":{"name":"web","labels":{"app":"shop"}},"spec":{"nodeName":"edge-1"}}"#;
+/// let pod: Object<Pod> = Interner::new().intern(json, None)?;
+/// assert_eq!(pod.label("app"), Some("shop"));
+/// assert_eq!(pod.to_json(), json);
+/// # Ok::<(), kube_informer::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Interner {
+    dictionary: Arc<Dictionary>,
+    max_depth: usize,
+}
+
+impl Default for Interner {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Interner {
+    /// An interner with an empty dictionary.
+    pub fn new() -> Self {
+        Self::with_max_depth(DEFAULT_MAX_DEPTH)
+    }
+
+    pub(crate) fn with_max_depth(max_depth: usize) -> Self {
+        Self { dictionary: Arc::default(), max_depth }
+    }
+
+    /// Stores the JSON of one object.
+    ///
+    /// `similar` makes it faster and smaller: pass the object's previous version, or else any other of its kind.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidObject`] if the JSON is invalid or has no `metadata.name`, and
+    /// [`ErrorKind::LimitExceeded`] if it is nested more than 10,100 levels.
+    pub fn intern<K>(&self, json: &[u8], similar: Option<&Object<K>>) -> Result<Object<K>, Error> {
+        let head = Head::read(json);
+        self.intern_raw(json, &head, head.key(), similar.map(|object| &*object.raw), None).map(Object::new)
+    }
+
+    pub(crate) fn intern_raw(
+        &self,
+        json: &[u8],
+        head: &Head,
+        key: &str,
+        similar: Option<&Stored>,
+        pinned: Option<Decoded>,
+    ) -> Result<Raw, Error> {
+        if head.name().is_empty() {
+            check(json, self.max_depth)?;
+            return Err(Error::new(ErrorKind::InvalidObject, "an object has no metadata.name"));
+        }
+        let similar = match similar.filter(|similar| Arc::ptr_eq(similar.tape.dictionary(), &self.dictionary)) {
+            Some(similar) if similar.key_bytes() == key.as_bytes() => Similar::PreviousVersion(&similar.tape),
+            Some(similar) => Similar::Neighbour(&similar.tape),
+            None => Similar::None,
+        };
+        let attempt = |json: &[u8]| {
+            let (prefix, layout) = Layout::of(key, head);
+            let builder = Builder::new(&self.dictionary, prefix, key, json.len()).ok_or_else(|| {
+                Error::new(ErrorKind::LimitExceeded, "its identity is past the limit of 64 KiB, or its JSON past 4 GiB")
+            })?;
+            let encoded = encode(builder, json, head, similar, self.max_depth);
+            let (tape, depth) = encoded.map_err(|invalid| explain(invalid, self.max_depth))?;
+            Ok((tape, layout.with_shallow(depth <= SHALLOW)))
+        };
+        let mut spacing = Box::default();
+        let encoded = attempt(json).or_else(|error: Error| {
+            if !check(json, self.max_depth)? {
+                return Err(error);
+            }
+            let compact;
+            (compact, spacing) = json::compact(json);
+            attempt(&compact)
+        });
+        let (tape, layout) = encoded.map_err(|error| error.with_key(key))?;
+        let extras = match (spacing.is_empty(), pinned) {
+            (true, None) => OnceLock::new(),
+            (_, pinned) => Box::new(Extras::new(spacing, pinned)).into(),
+        };
+        Ok(Arc::new(Stored { tape, layout, extras }))
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.dictionary.usage()
+    }
+}
+
+/// Validates JSON, and returns whether it has whitespace between its tokens.
+pub(crate) fn check(json: &[u8], max_depth: usize) -> Result<bool, Error> {
+    json::validate(json, max_depth).map(|shape| shape.spaced).map_err(|invalid| explain(invalid, max_depth))
+}
+
+fn explain(invalid: Invalid, max_depth: usize) -> Error {
+    match invalid {
+        Invalid::Syntax { at } => Error::new(ErrorKind::InvalidObject, format!("invalid JSON at byte {at}")),
+        Invalid::TooDeep => {
+            Error::new(ErrorKind::LimitExceeded, format!("nested past the limit of {max_depth} levels"))
+        }
+    }
+}
+
+impl fmt::Debug for Interner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Interner").field("objects", &self.usage().tapes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,183 @@
+//! The immutable, interned object and its dictionary.
+
+mod decode;
+mod diff;
+mod encode;
+mod field;
+mod interner;
+mod node;
+mod stored;
+mod tape;
+
+pub(crate) use decode::{from_slice as decode_slice, from_stored as decode_stored};
+pub(crate) use diff::differs;
+pub use field::Field;
+pub use interner::Interner;
+pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};
+pub(crate) use stored::{Decoded, Raw, Stored};
+
+use crate::{
+    error::Error,
+    json::{self, Paths, Selection},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::de::DeserializeOwned;
+use std::{borrow::Cow, fmt, marker::PhantomData};
+
+/// One version of a Kubernetes object, held as interned JSON.
+///
+/// It is a pointer-sized handle that is cheap to clone, and it stays valid after the informer has moved on or
+/// stopped. Only [`decode`](Self::decode) builds a `K`; every other read works on the stored form. `Debug` prints
+/// the key and the resourceVersion, and nothing of the contents.
+pub struct Object<K> {
+    pub(crate) raw: Raw,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Object<K> {
+    pub(crate) fn new(raw: Raw) -> Self {
+        Self { raw, kind: PhantomData }
+    }
+
+    /// The key in the store: `namespace/name`, or just the name, unless the informer has a key function.
+    pub fn key(&self) -> &str {
+        self.raw.key()
+    }
+
+    /// `metadata.name`.
+    pub fn name(&self) -> &str {
+        self.raw.name()
+    }
+
+    /// `metadata.namespace`, unless the object is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.raw.namespace()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// `metadata.uid`, as the server sent it.
+    pub fn uid(&self) -> Option<Cow<'_, str>> {
+        Some(self.raw.uid()).filter(|uid| !uid.is_empty())
+    }
+
+    /// `metadata.resourceVersion`, as the server sent it.
+    pub fn resource_version(&self) -> Option<Cow<'_, str>> {
+        Some(self.raw.version()).filter(|version| !version.is_empty()).map(Cow::Borrowed)
+    }
+
+    /// `metadata.generation`.
+    pub fn generation(&self) -> Option<i64> {
+        self.get("/metadata/generation")?.as_i64()
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.raw.label(key)
+    }
+
+    /// All labels.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.raw.labels()
+    }
+
+    /// The value of one annotation.
+    pub fn annotation(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get("/metadata/annotations")?.member(key)?.as_str()
+    }
+
+    /// All annotations.
+    pub fn annotations(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+        let members = self.get("/metadata/annotations").into_iter().flat_map(Field::members);
+        members.filter_map(|(key, value)| Some((key, value.as_str()?)))
+    }
+
+    /// `metadata.ownerReferences`, without any entry that is malformed.
+    pub fn owners(&self) -> impl Iterator<Item = OwnerReference> {
+        let entries = self.get("/metadata/ownerReferences").into_iter().flat_map(Field::elements);
+        entries.filter_map(|entry| entry.decode().ok())
+    }
+
+    /// The value at a JSON Pointer, such as `/spec/nodeName`. The empty pointer is the whole object.
+    pub fn get(&self, pointer: &str) -> Option<Field<'_>> {
+        self.raw.root().get(pointer)
+    }
+
+    /// The values that `paths` name, which may have wildcards.
+    pub fn select(&self, paths: &Paths) -> Vec<Field<'_>> {
+        self.raw.root().select(paths)
+    }
+
+    /// Whether the JSON at a pointer differs from that in `other`, or is in only one of the two.
+    ///
+    /// A `pointer` that does not start with `/` always differs, so that a typing error cannot hide a change.
+    pub fn differs_at(&self, other: &Self, pointer: &str) -> bool {
+        json::segments(pointer).is_none() || self.get(pointer) != other.get(pointer)
+    }
+
+    /// Whether anything that `paths` cover differs from `other`.
+    pub fn differs_within(&self, other: &Self, paths: &Paths) -> bool {
+        differs(&self.raw, &other.raw, &Selection::Only(paths.clone()))
+    }
+
+    /// Whether anything that `paths` do not cover differs from `other`.
+    pub fn differs_outside(&self, other: &Self, paths: &Paths) -> bool {
+        differs(&self.raw, &other.raw, &Selection::Except(paths.clone()))
+    }
+
+    /// Builds the typed object. Each call decodes anew; [`Store::get_decoded`](crate::Store::get_decoded) keeps copies.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Decode`](crate::ErrorKind::Decode) if the JSON does not fit `K`, or if a part that `K` keeps is
+    /// nested more than 127 levels or is not valid Unicode.
+    pub fn decode(&self) -> Result<K, Error>
+    where
+        K: DeserializeOwned,
+    {
+        self.decode_as()
+    }
+
+    /// Deserializes the whole object into another type, such as a struct with just the fields that you need.
+    ///
+    /// # Errors
+    ///
+    /// As for [`decode`](Self::decode).
+    pub fn decode_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        decode_stored(&self.raw)
+    }
+
+    /// The bytes that the server sent, after any pruning or transform. A listed item has its type filled in.
+    pub fn to_json(&self) -> Vec<u8> {
+        self.raw.json()
+    }
+
+    /// The length of [`to_json`](Self::to_json).
+    pub fn json_len(&self) -> usize {
+        self.raw.json_len()
+    }
+
+    /// The bytes that this version takes in memory, not counting what it shares with other objects.
+    pub fn cached_len(&self) -> usize {
+        self.raw.stored_len()
+    }
+}
+
+impl<K> Clone for Object<K> {
+    fn clone(&self) -> Self {
+        Self::new(self.raw.clone())
+    }
+}
+
+/// Objects are equal if their keys and their JSON are, whitespace aside.
+impl<K> PartialEq for Object<K> {
+    fn eq(&self, other: &Self) -> bool {
+        Raw::ptr_eq(&self.raw, &other.raw) || self.raw.is_equal(&other.raw)
+    }
+}
+
+impl<K> Eq for Object<K> {}
+
+impl<K> fmt::Debug for Object<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Object({:?} at {:?})", self.key(), self.raw.version())
+    }
+}

@@ -1,0 +1,273 @@
+//! One version of an object, with no Rust type attached.
+
+use super::{
+    Field,
+    node::Node,
+    tape::{Own, Packed, Piece, Pieces, Tape},
+};
+use crate::{json, wire::Head};
+use std::{
+    any::Any,
+    borrow::Cow,
+    collections::BTreeMap,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+/// A shared [`Stored`].
+pub(crate) type Raw = Arc<Stored>;
+/// A decoded copy.
+pub(crate) type Decoded = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct Stored {
+    pub(super) tape: Tape,
+    pub(super) layout: Layout,
+    pub(super) extras: OnceLock<Box<Extras>>,
+}
+
+/// Where the identity lies in the prefix of the tape: the key; `namespace/name` if that is not the key; the
+/// resourceVersion; the UID. It is what the server sent, whatever a transform did to the JSON.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Layout {
+    key_end: u16,
+    namespace_start: u16,
+    name_start: u16,
+    name_end: u16,
+    version_end: u16,
+    uid_is_packed: bool,
+    /// Whether a recursive parser can be trusted with the object.
+    pub is_shallow: bool,
+}
+
+/// What few objects need.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub spacing: Box<[u8]>,
+    /// The copy that readers get, where the JSON cannot reproduce it.
+    pub pinned: Option<Decoded>,
+    /// Only if a label has an escape or invalid UTF-8, and so cannot be borrowed from the JSON.
+    labels: OnceLock<BTreeMap<String, String>>,
+}
+
+impl Extras {
+    pub fn new(spacing: Box<[u8]>, pinned: Option<Decoded>) -> Self {
+        Self { spacing, pinned, labels: OnceLock::new() }
+    }
+}
+
+impl Layout {
+    pub fn with_shallow(self, is_shallow: bool) -> Self {
+        Self { is_shallow, ..self }
+    }
+
+    /// The prefix for an identity. The layout is good only if the prefix is shorter than 64 KiB.
+    pub fn of(key: &str, head: &Head) -> (Vec<u8>, Self) {
+        // The pieces are written after the prefix, and most objects need no more room than this.
+        let mut prefix = Vec::with_capacity(1024);
+        if key != head.key() {
+            prefix.extend_from_slice(key.as_bytes());
+        }
+        let namespace_start = prefix.len() as u16;
+        prefix.extend_from_slice(head.key().as_bytes());
+        let (name_start, name_end) = ((prefix.len() - head.name().len()) as u16, prefix.len() as u16);
+        prefix.extend_from_slice(head.version().as_bytes());
+        let version_end = prefix.len() as u16;
+        let packed = Packed::uuid_bytes(head.uid().as_bytes());
+        prefix.extend_from_slice(packed.as_ref().map_or(head.uid().as_bytes(), |bytes| bytes));
+        let (key_end, uid_is_packed) = (key.len() as u16, packed.is_some());
+        (prefix, Self { key_end, namespace_start, name_start, name_end, version_end, uid_is_packed, is_shallow: false })
+    }
+}
+
+impl Stored {
+    #[inline]
+    fn bytes(&self, range: Range<u16>) -> &[u8] {
+        self.tape.prefix().get(range.start.into()..range.end.into()).unwrap_or_default()
+    }
+
+    fn text(&self, range: Range<u16>) -> &str {
+        str::from_utf8(self.bytes(range)).unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn key_bytes(&self) -> &[u8] {
+        self.bytes(0..self.layout.key_end)
+    }
+
+    pub fn key(&self) -> &str {
+        self.text(0..self.layout.key_end)
+    }
+
+    pub fn name(&self) -> &str {
+        self.text(self.layout.name_start..self.layout.name_end)
+    }
+
+    /// Empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.text(self.layout.namespace_start..self.layout.name_start.saturating_sub(1))
+    }
+
+    pub fn version(&self) -> &str {
+        self.text(self.layout.name_end..self.layout.version_end)
+    }
+
+    fn uid_bytes(&self) -> &[u8] {
+        &self.tape.prefix()[self.layout.version_end.into()..]
+    }
+
+    pub fn uid(&self) -> Cow<'_, str> {
+        if self.layout.uid_is_packed {
+            String::from_utf8_lossy(&Packed::uuid_text(self.uid_bytes())[1..37]).into_owned().into()
+        } else {
+            String::from_utf8_lossy(self.uid_bytes())
+        }
+    }
+
+    pub fn has_uid_of(&self, other: &Self) -> bool {
+        self.uid_bytes() == other.uid_bytes() && self.layout.uid_is_packed == other.layout.uid_is_packed
+    }
+
+    pub fn head(&self) -> Head {
+        Head::new(self.namespace(), self.name(), &self.uid(), self.version())
+    }
+
+    pub fn root(&self) -> Field<'_> {
+        Field::new(Node::read(&mut self.tape.pieces()).unwrap_or(Node::Literal(b"null")), Some(self))
+    }
+
+    pub fn pinned(&self) -> Option<&Decoded> {
+        self.extras.get()?.pinned.as_ref()
+    }
+
+    pub(super) fn spacing(&self) -> &[u8] {
+        self.extras.get().map_or(&[], |extras| &extras.spacing)
+    }
+
+    pub fn json_len(&self) -> usize {
+        self.tape.json_len() + self.spacing().len()
+    }
+
+    /// What each object takes besides its tape, the counts of its `Arc` included.
+    pub const OVERHEAD: usize = size_of::<Self>() + 2 * size_of::<usize>();
+
+    pub fn stored_len(&self) -> usize {
+        Self::OVERHEAD + self.tape.len() + self.spacing().len()
+    }
+
+    /// The JSON without whitespace between its tokens.
+    pub fn compact_json(&self) -> Vec<u8> {
+        let mut json = Vec::with_capacity(self.tape.json_len());
+        self.write_value(self.tape.pieces(), &mut json);
+        json
+    }
+
+    pub fn json(&self) -> Vec<u8> {
+        match self.spacing() {
+            [] => self.compact_json(),
+            spacing => json::restore_spacing(&self.compact_json(), spacing),
+        }
+    }
+
+    /// Whether the two have the same identity and the same JSON, whitespace aside.
+    pub fn is_equal(&self, other: &Self) -> bool {
+        self.tape.json_len() == other.tape.json_len()
+            && self.tape.prefix() == other.tape.prefix()
+            && self.pinned().or(other.pinned()).is_none()
+            && ((self.tape.is_identical(&other.tape) && self.layout == other.layout)
+                || self.compact_json() == other.compact_json())
+    }
+
+    /// Appends the value that starts at `pieces`.
+    pub(super) fn write_value(&self, pieces: Pieces<'_>, out: &mut Vec<u8>) {
+        self.write_pieces(pieces, out, |_, _| {});
+    }
+
+    /// Appends the JSON, and reports where in `out` each shared text went, with a number that stands for that text.
+    /// The number keeps its meaning while any object that was reported with it is alive.
+    pub fn write_json_noting_shared(&self, out: &mut Vec<u8>, mut note: impl FnMut(u32, Range<usize>)) {
+        match self.spacing() {
+            [] => self.write_pieces(self.tape.pieces(), out, &mut note),
+            _ => out.extend(self.json()),
+        }
+    }
+
+    #[inline]
+    fn write_pieces(&self, pieces: Pieces<'_>, out: &mut Vec<u8>, mut note_shared: impl FnMut(u32, Range<usize>)) {
+        let (mut depth, mut after_value) = (0usize, false);
+        for piece in pieces {
+            if after_value && !matches!(piece, Piece::Close(_)) {
+                out.push(b',');
+            }
+            match piece {
+                Piece::Shared(fragment) => {
+                    note_shared(fragment.id.number(), out.len()..out.len() + fragment.text.len());
+                    out.extend_from_slice(fragment.text);
+                }
+                Piece::Literal(text) => out.extend_from_slice(text),
+                Piece::Packed(packed) => packed.unpack(out),
+                Piece::Own(own) => self.write_own(own, out),
+                Piece::Open(opener) => {
+                    depth += 1;
+                    out.push(opener);
+                }
+                Piece::Close(closer) => {
+                    depth -= 1;
+                    out.push(closer);
+                }
+            }
+            if depth == 0 {
+                return;
+            }
+            after_value = !matches!(out.last(), Some(b':' | b'{' | b'['));
+        }
+    }
+
+    pub(super) fn own_bytes(&self, own: Own) -> &[u8] {
+        match own {
+            Own::Name => self.bytes(self.layout.name_start..self.layout.name_end),
+            Own::Version => self.bytes(self.layout.name_end..self.layout.version_end),
+            Own::Uid => self.uid_bytes(),
+        }
+    }
+
+    pub(super) fn write_own(&self, own: Own, out: &mut Vec<u8>) {
+        if own == Own::Uid && self.layout.uid_is_packed {
+            return out.extend_from_slice(&Packed::uuid_text(self.uid_bytes()));
+        }
+        out.push(b'"');
+        out.extend_from_slice(self.own_bytes(own));
+        out.push(b'"');
+    }
+
+    fn label_field(&self) -> Option<Field<'_>> {
+        self.root().member("metadata")?.member("labels")
+    }
+
+    fn copied_labels(&self) -> &BTreeMap<String, String> {
+        self.extras.get_or_init(Box::default).labels.get_or_init(|| {
+            let members = self.label_field().into_iter().flat_map(Field::members);
+            members.filter_map(|(key, value)| Some((key.into_owned(), value.as_str()?.into_owned()))).collect()
+        })
+    }
+
+    fn borrowed_label<'a>(&'a self, key: Cow<'a, str>, value: Field<'a>) -> Option<(&'a str, &'a str)> {
+        match (key, value.as_str()?) {
+            (Cow::Borrowed(key), Cow::Borrowed(value)) => Some((key, value)),
+            (key, _) => self.copied_labels().get_key_value(&*key).map(|(key, value)| (&**key, &**value)),
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        match self.label_field()?.member(key)?.as_str()? {
+            Cow::Borrowed(value) => Some(value),
+            Cow::Owned(_) => self.copied_labels().get(key).map(String::as_str),
+        }
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.label_field()
+            .into_iter()
+            .flat_map(Field::members)
+            .filter_map(|(key, value)| self.borrowed_label(key, value))
+    }
+}

@@ -1,0 +1,217 @@
+//! Cuts the body of a list into items.
+
+use super::{
+    Item, MAX_ERROR_BODY, Malformed,
+    cutter::{Cut, Cutter},
+    parse_status,
+};
+use crate::json::{self, Cursor};
+use bytes::{Buf, Bytes};
+use kube_client::core::Status;
+use std::collections::VecDeque;
+
+pub(crate) enum ListPart {
+    Item(Item),
+    /// The closing brace has arrived.
+    End(Page),
+    /// The body was a `Status`, despite the HTTP code.
+    Error(Box<Status>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Page {
+    pub version: String,
+    /// Empty on the last page.
+    pub next_token: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Expect {
+    Start,
+    FirstKey,
+    Key,
+    Colon,
+    Value,
+    AfterValue,
+    FirstItem,
+    Item,
+    AfterItem,
+    Nothing,
+}
+
+pub(crate) struct ListDecoder {
+    cutter: Cutter,
+    max_object: usize,
+    expect: Expect,
+    key: String,
+    page: Page,
+    /// The list's `kind` and `apiVersion`.
+    kind: Option<String>,
+    api_version: Option<String>,
+    /// The list's other small members, in case it turns out to be a `Status`.
+    others: Vec<u8>,
+    /// Items that lack their type while the list has yet to name it. API servers name it first in that case.
+    held: VecDeque<Item>,
+}
+
+impl ListDecoder {
+    pub fn new(max_object: usize) -> Self {
+        Self {
+            // The list's own metadata must be readable however small the objects are limited to be.
+            cutter: Cutter::new(max_object.max(MAX_ERROR_BODY)),
+            max_object,
+            expect: Expect::Start,
+            key: String::new(),
+            page: Page::default(),
+            kind: None,
+            api_version: None,
+            others: Vec::new(),
+            held: VecDeque::new(),
+        }
+    }
+
+    /// Takes the next frame, once [`Self::next`] has returned `None`.
+    pub fn push(&mut self, frame: Bytes) {
+        self.cutter.frame = frame;
+    }
+
+    pub fn next(&mut self) -> Result<Option<ListPart>, Malformed> {
+        loop {
+            let type_is_known = self.expect == Expect::Nothing || (self.kind.is_some() && self.api_version.is_some());
+            if type_is_known && let Some(item) = self.held.pop_front() {
+                return Ok(Some(ListPart::Item(self.with_type(item))));
+            }
+            if self.expect == Expect::Nothing {
+                return self.end().map(Some);
+            }
+            if !self.cutter.is_mid_value() {
+                let Some(byte) = self.cutter.peek() else { return Ok(None) };
+                if let Some(next) = self.after_punctuation(byte)? {
+                    self.cutter.frame.advance(1);
+                    self.expect = next;
+                    continue;
+                }
+            }
+            let Some(cut) = self.cutter.value()? else { return Ok(None) };
+            match self.expect {
+                Expect::FirstKey | Expect::Key => {
+                    self.key = json::unescape(&cut.json).unwrap_or_default().into_owned();
+                    self.expect = Expect::Colon;
+                }
+                Expect::Value => {
+                    self.member(&cut)?;
+                    self.expect = Expect::AfterValue;
+                }
+                _ => {
+                    self.expect = Expect::AfterItem;
+                    let oversized = cut.oversized || cut.json.len() > self.max_object;
+                    let item = Item::new(cut.json, oversized);
+                    if self.held.is_empty() && missing_type(&item) == (false, false) {
+                        return Ok(Some(ListPart::Item(item)));
+                    }
+                    self.held.push_back(item);
+                }
+            }
+        }
+    }
+
+    /// What to expect after `byte`, or `None` if it starts a value.
+    fn after_punctuation(&self, byte: u8) -> Result<Option<Expect>, Malformed> {
+        Ok(Some(match (self.expect, byte) {
+            (Expect::Start, b'{') => Expect::FirstKey,
+            (Expect::Start, _) => return Err(Malformed("a list is not a JSON object")),
+            (Expect::FirstKey | Expect::AfterValue, b'}') => Expect::Nothing,
+            (Expect::Colon, b':') => Expect::Value,
+            (Expect::AfterValue, b',') => Expect::Key,
+            (Expect::Value, b'[') if self.key == "items" => Expect::FirstItem,
+            (Expect::FirstItem | Expect::AfterItem, b']') => Expect::AfterValue,
+            (Expect::AfterItem, b',') => Expect::Item,
+            (Expect::FirstKey | Expect::Key, b'"') => return Ok(None),
+            (Expect::Value | Expect::FirstItem | Expect::Item, _) if !b",:]}".contains(&byte) => return Ok(None),
+            _ => return Err(Malformed("a list is not valid JSON")),
+        }))
+    }
+
+    fn member(&mut self, cut: &Cut) -> Result<(), Malformed> {
+        let text = |value: &[u8]| json::unescape(value).unwrap_or_default().into_owned();
+        match self.key.as_str() {
+            "items" if cut.json != b"null"[..] => return Err(Malformed("the items of a list are not an array")),
+            "kind" => self.kind = Some(text(&cut.json)),
+            "apiVersion" => self.api_version = Some(text(&cut.json)),
+            // Overlooking a continue token would pass one page off as the whole collection.
+            "metadata" if cut.oversized || json::validate(&cut.json, 128).is_err() => {
+                return Err(Malformed("the metadata of a list is not readable"));
+            }
+            "metadata" => {
+                let mut cursor = Cursor::new(&cut.json);
+                cursor.eat(b'{');
+                while let Some((key, value)) = cursor.key().zip(cursor.value()) {
+                    if json::is_key(key, "resourceVersion") {
+                        self.page.version = text(value);
+                    } else if json::is_key(key, "continue") {
+                        self.page.next_token = text(value);
+                    }
+                }
+            }
+            "status" | "code" | "reason" | "message" | "details"
+                if self.others.len() + cut.json.len() < MAX_ERROR_BODY =>
+            {
+                let separator = if self.others.is_empty() { '{' } else { ',' };
+                self.others.extend(format!("{separator}\"{}\":", self.key).bytes());
+                self.others.extend_from_slice(&cut.json);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<ListPart, Malformed> {
+        self.others.push(b'}');
+        match self.kind.as_deref() {
+            Some("Status") => Ok(ListPart::Error(parse_status(&self.others, 500))),
+            None if self.others.len() > 1 && self.page.version.is_empty() => {
+                Ok(ListPart::Error(parse_status(&self.others, 500)))
+            }
+            Some("Table") => Err(Malformed("the server sent a Table instead of a list")),
+            _ => Ok(ListPart::End(std::mem::take(&mut self.page))),
+        }
+    }
+
+    /// Puts the type first, as it is in a watch event.
+    fn with_type(&self, item: Item) -> Item {
+        let (lacks_kind, lacks_api_version) = missing_type(&item);
+        let kind = self.kind.as_deref().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+        let fill = [
+            ("kind", kind.filter(|_| lacks_kind)),
+            ("apiVersion", self.api_version.as_deref().filter(|_| lacks_api_version && kind.is_some())),
+        ];
+        if fill.iter().all(|(_, value)| value.is_none()) {
+            return item;
+        }
+        let mut json = Vec::with_capacity(item.json.len() + 64);
+        json.push(b'{');
+        for (key, value) in fill {
+            if let Some(value) = value {
+                json.extend(format!("\"{key}\":{},", serde_json::Value::from(value)).bytes());
+            }
+        }
+        json.extend_from_slice(&item.json[1..]);
+        Item { json: json.into(), ..item }
+    }
+}
+
+/// Whether an item that can be cached lacks `kind`, and whether it lacks `apiVersion`.
+fn missing_type(item: &Item) -> (bool, bool) {
+    let mut lacks = (item.head.kind().is_empty(), item.head.api_version().is_empty());
+    let mut cursor = Cursor::new(&item.json);
+    if item.oversized || item.head.name().is_empty() || !cursor.eat(b'{') {
+        return (false, false);
+    }
+    // The head stops at `metadata`, and the type may come after it.
+    while lacks != (false, false)
+        && let Some((key, _)) = cursor.key().zip(cursor.value())
+    {
+        lacks = (lacks.0 && !json::is_key(key, "kind"), lacks.1 && !json::is_key(key, "apiVersion"));
+    }
+    lacks
+}

@@ -1,0 +1,20 @@
+//! Cuts list bodies and watch streams into objects as their bytes arrive.
+//!
+//! Objects are found by their brackets or their line, and are not validated here: the encoder does that, and only for
+//! the bytes that it has not seen before.
+
+mod cutter;
+mod head;
+mod list;
+mod skim;
+mod status;
+mod watch;
+
+pub(crate) use head::{Head, Item};
+pub(crate) use list::{ListDecoder, ListPart, Page};
+pub(crate) use status::{MAX_ERROR_BODY, parse_status};
+pub(crate) use watch::{EventType, WatchDecoder, WatchPart};
+
+/// Why a body cannot be read any further. The text never quotes the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Malformed(pub &'static str);
