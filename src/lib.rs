@@ -1,7 +1,24 @@
 //! Kubernetes informers with an interned cache and bounded listeners.
 #![deny(unsafe_code)]
 
+mod error;
+mod informer;
+mod json;
+mod listener;
+mod object;
+pub mod reflector;
+mod store;
 mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod time;
+mod wire;
 pub mod workqueue;
+
+pub use error::{Error, ErrorKind};
+pub use informer::{EventHandler, Health, Informer, InformerBuilder, Registration, Run, State, Stats};
+pub use json::Paths;
+pub use listener::{Event, Listener, ListenerOptions};
+pub use object::{Field, Interner, Object};
+pub use reflector::{Shard, WatchOptions};
+pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};

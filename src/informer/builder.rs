@@ -1,0 +1,180 @@
+//! Configures an informer.
+
+use super::{
+    Informer, Run,
+    health::{ErrorHandler, Monitor},
+    lifecycle::Shared,
+    mirror::Mirror,
+    pipeline::Pipeline,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    json::Paths,
+    listener::Publisher,
+    object::{Field, Interner, decode_slice},
+    reflector::{Driver, Source, WatchOptions},
+    store::{Cache, Index},
+};
+use kube_client::{Api, Resource};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+/// Configures an [`Informer`]. Nothing is sent until it is [spawned](Self::spawn) or [run](Self::build).
+#[must_use = "a builder does nothing until it is spawned or built"]
+pub struct InformerBuilder<K> {
+    pub(super) source: Source,
+    pub(super) watch: WatchOptions,
+    static_kind: Option<(String, String)>,
+    pub(super) pipeline: Pipeline,
+    indexes: BTreeMap<String, Index<K>>,
+    error_handler: Option<ErrorHandler>,
+    pub(super) resync: Duration,
+    pub(super) name: Option<String>,
+}
+
+impl<K> InformerBuilder<K> {
+    pub(super) fn new(api: Api<K>) -> Self
+    where
+        K: Resource<DynamicType: 'static>,
+    {
+        Self {
+            source: Source::new(api),
+            watch: WatchOptions::new(),
+            static_kind: Source::static_kind::<K>(),
+            pipeline: Pipeline::default(),
+            indexes: BTreeMap::new(),
+            error_handler: None,
+            resync: Duration::ZERO,
+            name: None,
+        }
+    }
+
+    /// Mirrors only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
+    pub fn labels(self, selector: impl ToString) -> Self {
+        self.watch(|watch| watch.labels(selector))
+    }
+
+    /// Mirrors only objects that match a field selector, such as `spec.nodeName=edge-1`.
+    pub fn fields(self, selector: impl Into<String>) -> Self {
+        self.watch(|watch| watch.fields(selector))
+    }
+
+    /// Changes how the collection is listed and watched: `.watch(|watch| watch.page_size(100))`.
+    pub fn watch(self, edit: impl FnOnce(WatchOptions) -> WatchOptions) -> Self {
+        Self { watch: edit(self.watch), ..self }
+    }
+
+    /// Drops these paths from every object as it is received, besides those of earlier calls.
+    pub fn prune(mut self, paths: Paths) -> Self {
+        self.pipeline.prune(&paths);
+        self
+    }
+
+    /// Drops `metadata.managedFields`.
+    pub fn strip_managed_fields(self) -> Self {
+        self.prune(Paths::trusted(["/metadata/managedFields"]))
+    }
+
+    /// Keeps only these paths, those of earlier calls, and the type, name, namespace, UID and resourceVersion.
+    ///
+    /// Keep whatever `K` requires, if you mean to decode the objects.
+    pub fn retain(mut self, paths: Paths) -> Self {
+        self.pipeline.retain(&paths);
+        self
+    }
+
+    /// Edits each received object once, after pruning and earlier transforms, and before anything else sees it.
+    ///
+    /// This decodes and serializes every event, and loses the fields that `K` does not have, so prefer
+    /// [`prune`](Self::prune) where that will do. It runs on the watch and must not block. The key, name, namespace,
+    /// UID and resourceVersion of an [`Object`](crate::Object) stay as the server sent them. An object that does not
+    /// decode, or makes the transform panic, is reported and counts as [stale](crate::Health::stale).
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self
+    where
+        K: Serialize + DeserializeOwned,
+    {
+        self.pipeline.transforms.push(Arc::new(move |json| {
+            let mut object: K = decode_slice(json)?;
+            transform(&mut object);
+            serde_json::to_vec(&object)
+                .map_err(|_| Error::new(ErrorKind::Decode, "does not serialize after the transform"))
+        }));
+        self
+    }
+
+    /// Replaces the `namespace/name` keys, in the store, in snapshots and in events alike.
+    ///
+    /// The function gets the whole object before any pruning, and must give all its versions the same key. It runs on
+    /// the watch and must not block. Of an object past the size limit it sees only the type, name, namespace, UID and
+    /// resourceVersion.
+    pub fn key(mut self, key: impl Fn(Field<'_>) -> String + Send + Sync + 'static) -> Self {
+        self.pipeline.key = Some(Arc::new(key));
+        self
+    }
+
+    /// Adds an index, or replaces the one with this name.
+    pub fn index(mut self, name: impl Into<String>, index: Index<K>) -> Self {
+        self.indexes.insert(name.into(), index);
+        self
+    }
+
+    /// Receives every failed request, refused object and panic of user code, which are otherwise logged.
+    ///
+    /// It is called wherever the error arose, must not block, and cannot stop the retries. The last one set wins.
+    pub fn on_error(self, handler: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        Self { error_handler: Some(Arc::new(handler)), ..self }
+    }
+
+    /// The [resync period](crate::ListenerOptions::resync) of listeners that set none. By default there is none.
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: period, ..self }
+    }
+
+    /// Names the informer in a shutdown that times out, and in metrics. Names need not be unique.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Starts the informer as a task on the current runtime.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn spawn(self) -> Informer<K> {
+        let (informer, run) = self.build();
+        run.spawn();
+        informer
+    }
+
+    /// The informer, and the future that runs it, for you to poll on any tokio runtime with timers.
+    pub fn build(mut self) -> (Informer<K>, Run) {
+        let monitor = Arc::new(Monitor::new(self.error_handler));
+        let reporter = monitor.clone();
+        let cache = Cache::new(move |error| reporter.report(error));
+        for (name, index) in self.indexes {
+            // The names are distinct, so this cannot fail.
+            _ = cache.add_index(index.named(name));
+        }
+        self.watch.kind = self.watch.kind.or(self.static_kind);
+        let mirror = Mirror {
+            interner: Interner::with_max_depth(self.watch.max_depth),
+            driver: Driver::new(self.source, self.watch),
+            publisher: Publisher::new(cache),
+            pipeline: self.pipeline,
+            monitor,
+            staged_stale: BTreeMap::new(),
+            has_stale: false,
+        };
+        let shared = Shared::new(mirror, self.name, self.resync);
+        (Informer::new(shared.clone()), Run::new(shared))
+    }
+}
+
+impl<K> fmt::Debug for InformerBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InformerBuilder")
+            .field("path", &self.source.path)
+            .field("watch", &self.watch)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! How an informer is doing, and what it costs.
+
+use crate::{
+    error::{Error, catch},
+    sync::Mutex,
+};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// Whether the cache is following the server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// The first snapshot is on its way, and nothing has failed yet.
+    #[default]
+    Starting,
+    /// The cache has a snapshot, and is watching for changes.
+    Current,
+    /// A request failed, and the cache may be behind until a retry succeeds.
+    Retrying,
+    /// The server has no such resource, as when a CRD is not installed. The cache keeps what it had, and the informer
+    /// keeps looking. The error handler is told once, not at each look.
+    ResourceMissing,
+    /// The informer has stopped. The cache is readable, and will not change again.
+    Stopped,
+}
+
+/// An informer's condition at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// Whether the cache is current.
+    pub state: State,
+    /// Whether the cache has ever been filled. This says nothing about now, and never turns false again.
+    pub has_synced: bool,
+    /// Why the cache is not current: the last failed request, until the informer recovers.
+    pub last_error: Option<Error>,
+    /// Time since the server last sent data or opened a watch. On a quiet watch it grows to the watch timeout.
+    pub since_last_heard: Option<Duration>,
+    /// The keys of objects whose latest version was refused, each with the reason. The cache has the last version that
+    /// it accepted, if any. A key leaves when a later version is accepted, or the object is deleted.
+    pub stale: BTreeMap<String, Error>,
+}
+
+impl Health {
+    /// Whether the state is [`State::Current`] and no object is stale.
+    pub fn is_current(&self) -> bool {
+        self.state == State::Current && self.stale.is_empty()
+    }
+}
+
+/// What an informer holds at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Objects in the store.
+    pub objects: usize,
+    /// The length of their JSON.
+    pub json_bytes: usize,
+    /// Versions in memory: those in the store, and older ones that listeners or your own code still hold.
+    pub versions: usize,
+    /// The memory of all those versions and of the dictionary. Tables, decoded copies and the allocator's overhead
+    /// are not counted.
+    pub cached_bytes: usize,
+    /// Fragments in the dictionary.
+    pub dictionary_entries: usize,
+    /// The memory of the dictionary alone.
+    pub dictionary_bytes: usize,
+    /// Decoded copies in the working set.
+    pub decoded_objects: usize,
+    /// Listeners and handlers.
+    pub listeners: usize,
+    /// Those whose queue has overflowed, and that have yet to start catching up.
+    pub lagging_listeners: usize,
+    /// Events that wait in all their queues.
+    pub queued_events: usize,
+    /// Events that were ever dropped because a queue was full.
+    pub dropped_events: u64,
+    /// Catch-ups that were ever started.
+    pub catch_ups: u64,
+}
+
+pub(super) type ErrorHandler = Arc<dyn Fn(Error) + Send + Sync>;
+
+/// Keeps the condition, and passes errors on.
+pub(super) struct Monitor {
+    pub condition: Mutex<Condition>,
+    handler: Option<ErrorHandler>,
+}
+
+#[derive(Default)]
+pub(super) struct Condition {
+    pub state: State,
+    pub last_error: Option<Error>,
+    pub stale: BTreeMap<String, Error>,
+}
+
+impl Monitor {
+    pub fn new(handler: Option<ErrorHandler>) -> Self {
+        Self { condition: Mutex::default(), handler }
+    }
+
+    /// Calls user code, so no lock may be held.
+    pub fn report(&self, error: Error) {
+        let outcome = match &self.handler {
+            Some(handler) => catch("the error handler", || handler(error)),
+            None => Err(error),
+        };
+        if let Err(error) = outcome {
+            tracing::warn!(%error, "an informer met an error");
+        }
+    }
+
+    pub fn note_current(&self) {
+        let mut condition = self.condition.lock();
+        if condition.state != State::Stopped {
+            (condition.state, condition.last_error) = (State::Current, None);
+        }
+    }
+
+    pub fn note_failure(&self, error: Error, state: State, is_routine: bool) {
+        let previous = {
+            let mut condition = self.condition.lock();
+            condition.last_error = Some(error.clone());
+            std::mem::replace(&mut condition.state, state)
+        };
+        let is_repeat = state == State::ResourceMissing && previous == state;
+        if is_repeat
+            || (self.handler.is_none() && (is_routine || error.status().is_some_and(|status| status.code == 410)))
+        {
+            tracing::debug!(%error, "an informer is retrying");
+        } else {
+            self.report(error);
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Starting and stopping: the informer's one future, and the handlers that a shutdown waits for.
+
+use super::{
+    health::{Monitor, State, Stats},
+    mirror::Mirror,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    listener::Hub,
+    object::Interner,
+    reflector::LastHeard,
+    sync::Mutex,
+    time,
+};
+use futures::{
+    StreamExt,
+    future::{BoxFuture, select},
+    stream::FuturesUnordered,
+};
+use std::{
+    collections::HashMap,
+    fmt,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+/// What an informer's handles, its future and its handlers have in common.
+pub(super) struct Shared {
+    pub hub: Arc<Hub>,
+    pub monitor: Arc<Monitor>,
+    pub interner: Interner,
+    pub last_heard: Arc<LastHeard>,
+    pub path: String,
+    pub name: Option<String>,
+    pub resync: Duration,
+    pub stopping: CancellationToken,
+    /// Taken by the future when it is first polled, or by a stop that comes before that.
+    unstarted: Mutex<Option<Box<Mirror>>>,
+    work: Mutex<Work>,
+    work_ended: Notify,
+}
+
+/// Everything that is still running.
+#[derive(Default)]
+struct Work {
+    next_id: u64,
+    running: HashMap<u64, Job>,
+}
+
+struct Job {
+    name: String,
+    abort: CancellationToken,
+}
+
+/// Counts as work of an informer until it is dropped.
+pub(super) struct JobGuard {
+    shared: Arc<Shared>,
+    id: u64,
+}
+
+impl Shared {
+    pub fn new(mirror: Mirror, name: Option<String>, resync: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            hub: mirror.publisher.hub().clone(),
+            monitor: mirror.monitor.clone(),
+            interner: mirror.interner.clone(),
+            last_heard: mirror.driver.last_heard(),
+            path: mirror.driver.path().to_owned(),
+            name,
+            resync,
+            stopping: CancellationToken::new(),
+            unstarted: Mutex::new(Some(Box::new(mirror))),
+            work: Mutex::default(),
+            work_ended: Notify::new(),
+        })
+    }
+
+    /// The name, or else the path of the collection.
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.path)
+    }
+
+    pub fn stop(&self) {
+        self.stopping.cancel();
+        let unstarted = self.unstarted.lock().take();
+        if unstarted.is_some() {
+            self.monitor.condition.lock().state = State::Stopped;
+        }
+    }
+
+    /// Registers work that a shutdown waits for. When that runs out of time it cancels `abort`.
+    pub fn begin_job(self: &Arc<Self>, name: String, abort: CancellationToken) -> JobGuard {
+        let mut work = self.work.lock();
+        work.next_id += 1;
+        let id = work.next_id;
+        work.running.insert(id, Job { name, abort });
+        JobGuard { shared: self.clone(), id }
+    }
+
+    /// Waits until no more than `jobs` are running.
+    pub async fn wind_down_to(&self, jobs: usize) {
+        loop {
+            let ended = self.work_ended.notified();
+            if self.work.lock().running.len() <= jobs {
+                return;
+            }
+            ended.await;
+        }
+    }
+
+    /// Cuts off what is still running at its next await, and returns its names.
+    pub fn abort_jobs(&self) -> Vec<String> {
+        let jobs: Vec<_> = self.work.lock().running.values().map(|job| (job.name.clone(), job.abort.clone())).collect();
+        jobs.into_iter().map(|(name, abort)| (abort.cancel(), name).1).filter(|name| !name.is_empty()).collect()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let ((objects, json_bytes), usage, hub) = (self.hub.cache.size(), self.interner.usage(), self.hub.stats());
+        Stats {
+            objects,
+            json_bytes,
+            versions: usage.tapes,
+            cached_bytes: usage.tape_bytes + usage.tapes * crate::object::Stored::OVERHEAD + usage.dictionary_bytes,
+            dictionary_entries: usage.fragments,
+            dictionary_bytes: usage.dictionary_bytes,
+            decoded_objects: self.hub.cache.decoded_len(),
+            listeners: hub.listeners,
+            lagging_listeners: hub.lagging,
+            queued_events: hub.queued,
+            dropped_events: hub.dropped,
+            catch_ups: hub.catch_ups,
+        }
+    }
+}
+
+impl Drop for JobGuard {
+    fn drop(&mut self) {
+        {
+            let running = &mut self.shared.work.lock().running;
+            running.remove(&self.id);
+            if running.len() <= running.capacity() / 8 {
+                running.shrink_to(running.len() * 2);
+            }
+        }
+        self.shared.work_ended.notify_waiters();
+    }
+}
+
+/// Runs `shutdown`, and if it takes too long asks `cut_off` what held it up.
+pub(super) async fn within(
+    deadline: Duration,
+    shutdown: impl Future<Output = ()>,
+    cut_off: impl FnOnce() -> Vec<String>,
+) -> Result<(), Error> {
+    tokio::time::timeout_at(time::after(deadline), shutdown).await.map_err(|_| {
+        let mut stuck = cut_off();
+        stuck.sort();
+        stuck.dedup();
+        let stuck = if stuck.is_empty() { "a future that is not being polled".into() } else { stuck.join(", ") };
+        Error::new(ErrorKind::Timeout, format!("the shutdown was still waiting after {deadline:?} for {stuck}"))
+    })
+}
+
+/// The future that runs an informer.
+///
+/// It ends when the informer has been stopped, or its last handle dropped, and its handlers have returned.
+///
+/// # Cancel safety
+///
+/// Dropping it stops the informer at once. The store is left in a consistent state, and stays readable.
+#[must_use = "an informer does nothing unless this future is polled"]
+pub struct Run {
+    shared: Arc<Shared>,
+    future: Option<BoxFuture<'static, ()>>,
+}
+
+impl Run {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, future: None }
+    }
+
+    pub(super) fn spawn(self) {
+        self.spawn_after(Duration::ZERO);
+    }
+
+    /// The task counts as work from now on, so that no shutdown returns while it is alive.
+    pub(super) fn spawn_after(mut self, delay: Duration) {
+        self.start(delay);
+        tokio::spawn(self);
+    }
+
+    fn start(&mut self, delay: Duration) -> &mut BoxFuture<'static, ()> {
+        self.future.get_or_insert_with(|| {
+            let job = self.shared.begin_job(String::new(), CancellationToken::new());
+            let mirror = self.shared.unstarted.lock().take();
+            Box::pin(run(job, mirror, delay))
+        })
+    }
+}
+
+async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
+    let shared = &*job.shared;
+    if let Some(mut mirror) = mirror {
+        // These are polled only when they are woken themselves, not for every event.
+        let mut background = FuturesUnordered::<BoxFuture<'_, ()>>::new();
+        background.push(Box::pin(shared.stopping.cancelled()));
+        background.push(Box::pin(async { match shared.hub.cache.run_expiry().await {} }));
+        let watch = async {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            mirror.run().await
+        };
+        select(background.next(), pin!(watch)).await;
+        shared.monitor.condition.lock().state = State::Stopped;
+    }
+    shared.wind_down_to(1).await;
+}
+
+impl Future for Run {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        self.start(Duration::ZERO).as_mut().poll(cx)
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.shared.monitor.condition.lock().state = State::Stopped;
+        self.shared.stop();
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("path", &self.shared.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,189 @@
+//! A reflector, a store and listeners, put together.
+
+mod builder;
+mod handler;
+mod health;
+mod lifecycle;
+mod mirror;
+mod pipeline;
+
+pub use builder::InformerBuilder;
+pub use handler::{EventHandler, Registration};
+pub use health::{Health, State, Stats};
+pub use lifecycle::Run;
+
+use crate::{
+    error::{Error, ErrorKind},
+    listener::{Hub, Listener, ListenerOptions},
+    store::Store,
+    time,
+};
+use kube_client::{Api, Resource};
+use lifecycle::Shared;
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+/// Mirrors one collection: one watch and one cache, for any number of readers, listeners and handlers.
+///
+/// `K` may be a built-in type, a derived custom resource, `DynamicObject`, or `PartialObjectMeta<_>` for a watch of
+/// metadata only. No error stops an informer. It runs until it is [shut down](Self::shutdown) or its last handle is
+/// dropped; its clones, stores, listeners and registrations are all handles.
+///
+/// ```
+/// # use kube_informer::{Informer, testing::{ApiServer, Workload}};
+/// # use k8s_openapi::api::core::v1::Node;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), kube_informer::Error> {
+/// # let server = ApiServer::new();
+/// # Workload::nodes(1, 3).load(&server);
+/// # let client = server.client();
+/// let nodes = Informer::builder(kube::Api::<Node>::all(client)).spawn();
+/// nodes.wait_for_sync().await?;
+/// assert_eq!(nodes.store().len(), 3);
+/// nodes.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[must_use = "an informer stops when its last handle is dropped"]
+pub struct Informer<K> {
+    handle: Arc<Handle>,
+    kind: PhantomData<fn() -> K>,
+}
+
+struct Handle(Arc<Shared>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl<K> Informer<K> {
+    /// Starts to configure an informer for the collection of `api`.
+    pub fn builder(api: Api<K>) -> InformerBuilder<K>
+    where
+        K: Resource<DynamicType: 'static>,
+    {
+        InformerBuilder::new(api)
+    }
+
+    fn new(shared: Arc<Shared>) -> Self {
+        Self { handle: Arc::new(Handle(shared)), kind: PhantomData }
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.handle.0
+    }
+
+    pub(crate) fn hub(&self) -> &Arc<Hub> {
+        &self.shared().hub
+    }
+
+    /// A reader of the cache.
+    pub fn store(&self) -> Store<K> {
+        Store::new(self.hub().cache.clone(), Some(self.handle.clone()))
+    }
+
+    /// A stream of everything in the cache, and then of every change to it.
+    pub fn subscribe(&self) -> Listener<K> {
+        self.subscribe_with(ListenerOptions::new())
+    }
+
+    /// Like [`subscribe`](Self::subscribe), with filters, a resync period or another queue size.
+    pub fn subscribe_with(&self, mut options: ListenerOptions<K>) -> Listener<K> {
+        options.resync.get_or_insert(self.shared().resync);
+        Listener::new(self.hub().clone(), options, Some(self.handle.clone()))
+    }
+
+    /// Runs callbacks for everything in the cache, and then for every change, until the registration is dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Stopped`] if the informer has been stopped.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn add_event_handler(&self, handler: EventHandler<K>) -> Result<Registration, Error>
+    where
+        K: 'static,
+    {
+        handler.register(std::slice::from_ref(self))
+    }
+
+    /// Whether the cache has been filled once. [`health`](Self::health) says whether it is current.
+    pub fn has_synced(&self) -> bool {
+        self.hub().has_synced()
+    }
+
+    /// Waits until the cache has been filled once, through any number of retries. It is cancel safe.
+    ///
+    /// To learn why that takes long, use [`wait_for_sync_within`](Self::wait_for_sync_within).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Stopped`] if the informer stops first.
+    pub async fn wait_for_sync(&self) -> Result<(), Error> {
+        if self.hub().synced().await { Ok(()) } else { Err(Error::stopped()) }
+    }
+
+    /// Like [`wait_for_sync`](Self::wait_for_sync), but gives up after `timeout`. The informer keeps trying.
+    ///
+    /// # Errors
+    ///
+    /// When the time is up, the last error, such as the server's 403; or [`ErrorKind::Timeout`] if there has been none.
+    /// [`ErrorKind::Stopped`] if the informer stops first.
+    pub async fn wait_for_sync_within(&self, timeout: Duration) -> Result<(), Error> {
+        tokio::time::timeout_at(time::after(timeout), self.wait_for_sync()).await.unwrap_or_else(|_| {
+            let last_error = self.shared().monitor.condition.lock().last_error.clone();
+            let message = format!("{} has not synced within {timeout:?}", self.shared().path);
+            Err(last_error.unwrap_or_else(|| Error::new(ErrorKind::Timeout, message)))
+        })
+    }
+
+    /// Whether the cache is current, and if not, why.
+    pub fn health(&self) -> Health {
+        let (has_synced, since_last_heard) = (self.has_synced(), self.shared().last_heard.elapsed());
+        let condition = self.shared().monitor.condition.lock();
+        let (last_error, stale) = (condition.last_error.clone(), condition.stale.clone());
+        Health { state: condition.state, has_synced, last_error, since_last_heard, stale }
+    }
+
+    /// Sizes and counts. It takes time in proportion to the number of listeners.
+    pub fn stats(&self) -> Stats {
+        self.shared().stats()
+    }
+
+    /// Stops the informer for all its handles, synced or not, and waits until nothing of it is running.
+    ///
+    /// The request is closed, and callbacks in progress finish. Handlers get no further calls; listeners end once they
+    /// have drained. The cache stays readable. Awaited from one of the informer's own callbacks, it never ends.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it has been polled, the informer stops whether or not the future is dropped.
+    pub async fn shutdown(&self) {
+        self.shared().stop();
+        self.shared().wind_down_to(0).await;
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but after `deadline` cuts off the callbacks that are still running, at their
+    /// next await.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Timeout`], naming the handlers that were cut off.
+    pub async fn shutdown_within(&self, deadline: Duration) -> Result<(), Error> {
+        lifecycle::within(deadline, self.shutdown(), || self.shared().abort_jobs()).await
+    }
+}
+
+impl<K> Clone for Informer<K> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Informer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer").field("path", &self.shared().path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,62 @@
+//! From received JSON to a cached object: key, prune, transform, intern. Each step runs once for each object.
+
+use crate::{
+    error::{Error, ErrorKind, catch},
+    json::{self, Paths, Selection},
+    object::{Field, Interner, Raw, Stored, check},
+    wire::Item,
+};
+use std::{borrow::Cow, sync::Arc};
+
+/// Kept whatever else is pruned, so that the object still decodes and can be written back.
+const IDENTITY: [&str; 6] =
+    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
+
+pub(super) type KeyFunction = Arc<dyn Fn(Field<'_>) -> String + Send + Sync>;
+pub(super) type Transform = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>, Error> + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(super) struct Pipeline {
+    pub key: Option<KeyFunction>,
+    pub retained: Option<Paths>,
+    pub pruned: Option<Paths>,
+    pub transforms: Vec<Transform>,
+}
+
+impl Pipeline {
+    pub fn retain(&mut self, paths: &Paths) {
+        self.retained = Some(self.retained.take().unwrap_or_else(|| Paths::trusted(IDENTITY)).union(paths));
+    }
+
+    pub fn prune(&mut self, paths: &Paths) {
+        self.pruned = Some(self.pruned.as_ref().unwrap_or(paths).union(paths));
+    }
+
+    pub fn key<'a>(&self, item: &'a Item) -> Result<Cow<'a, str>, Error> {
+        let Some(function) = &self.key else { return Ok(item.head.key().into()) };
+        let key = catch("the key function", || function(Field::of_text(&item.json)));
+        key.map(Cow::Owned).map_err(|error| error.with_key(item.head.key()))
+    }
+
+    /// The identity comes from the item as it was received, whatever is done to its JSON.
+    pub fn intern(&self, interner: &Interner, item: &Item, key: &str, similar: Option<&Stored>) -> Result<Raw, Error> {
+        let json = self.rewrite(&item.json).map_err(|error| error.with_key(key))?;
+        interner.intern_raw(&json, &item.head, key, similar, None)
+    }
+
+    fn rewrite<'a>(&self, json: &'a [u8]) -> Result<Cow<'a, [u8]>, Error> {
+        let mut json = Cow::Borrowed(json);
+        for selection in
+            [self.retained.clone().map(Selection::Only), self.pruned.clone().map(Selection::Except)].iter().flatten()
+        {
+            let malformed = || {
+                check(&json, usize::MAX).err().unwrap_or_else(|| Error::new(ErrorKind::InvalidObject, "invalid JSON"))
+            };
+            json = json::prune(&json, selection).ok_or_else(malformed)?.into();
+        }
+        for transform in &self.transforms {
+            json = catch("a transform", || transform(&json))??.into();
+        }
+        Ok(json)
+    }
+}

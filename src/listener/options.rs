@@ -1,0 +1,127 @@
+//! How a listener is bounded, and what it sees.
+
+use super::change::View;
+use crate::{
+    json::{Paths, Selection},
+    object::Object,
+};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+const MIN_RESYNC: Duration = Duration::from_secs(1);
+
+/// The settings of one listener or handler.
+///
+/// ```
+/// # use kube_informer::{ListenerOptions, Paths};
+/// # use k8s_openapi::api::core::v1::Node;
+/// let options = ListenerOptions::<Node>::new()
+///     .ignore(Paths::heartbeats())
+///     .filter(|node| node.label("kubernetes.io/os") == Some("linux"));
+/// ```
+pub struct ListenerOptions<K> {
+    pub(super) max_events: usize,
+    pub(super) max_bytes: usize,
+    pub(super) view: View,
+    pub(crate) resync: Option<Duration>,
+    pub(crate) name: Option<String>,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Default for ListenerOptions<K> {
+    fn default() -> Self {
+        Self {
+            max_events: 1024,
+            max_bytes: 32 << 20,
+            view: View::default(),
+            resync: None,
+            name: None,
+            kind: PhantomData,
+        }
+    }
+}
+
+impl<K> ListenerOptions<K> {
+    /// Every event, through a queue of the default size.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many events may wait. The default is 1,024; an empty queue always admits one.
+    #[must_use]
+    pub fn max_events(self, max_events: usize) -> Self {
+        Self { max_events, ..self }
+    }
+
+    /// How much JSON the waiting events may stand for, old versions included. The default is 32 MiB.
+    ///
+    /// The memory that they really take is less, by as much as the objects share.
+    #[must_use]
+    pub fn max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Skips updates that change nothing within `paths`. Replaces an earlier `only` or [`ignore`](Self::ignore).
+    #[must_use]
+    pub fn only(mut self, paths: Paths) -> Self {
+        self.view.paths = Some(Selection::Only(paths));
+        self
+    }
+
+    /// Skips updates that change nothing but `paths` and the resourceVersion, which every update changes. Replaces an
+    /// earlier `ignore` or [`only`](Self::only).
+    #[must_use]
+    pub fn ignore(mut self, paths: Paths) -> Self {
+        self.view.paths = Some(Selection::Except(paths.union(&Paths::trusted(["/metadata/resourceVersion"]))));
+        self
+    }
+
+    /// Sees only the objects that match, and that match any earlier filter too. An object that starts to match is
+    /// added, and one that stops is deleted, with its last version that matched.
+    ///
+    /// The predicate must depend on the object alone. It runs on the watch and must not block. If it panics, that is
+    /// reported and the version counts as not matching.
+    #[must_use]
+    pub fn filter(mut self, predicate: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
+        let earlier = self.view.predicate.take();
+        self.view.predicate = Some(Arc::new(move |raw| {
+            earlier.as_ref().is_none_or(|earlier| earlier(raw)) && predicate(&Object::new(raw.clone()))
+        }));
+        self
+    }
+
+    /// Replays the cache as [`Event::Resync`](crate::Event::Resync) this often, with no request to the server.
+    ///
+    /// Zero means never, and anything else is at least a second. The default is the informer's period.
+    #[must_use]
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: Some(period), ..self }
+    }
+
+    /// What to call a handler when it panics, or holds up a shutdown.
+    #[must_use]
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    pub(super) fn resync_period(&self) -> Option<Duration> {
+        self.resync.filter(|period| !period.is_zero()).map(|period| period.max(MIN_RESYNC))
+    }
+}
+
+impl<K> Clone for ListenerOptions<K> {
+    fn clone(&self) -> Self {
+        Self { view: self.view.clone(), name: self.name.clone(), ..*self }
+    }
+}
+
+impl<K> fmt::Debug for ListenerOptions<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ListenerOptions")
+            .field("max_events", &self.max_events)
+            .field("max_bytes", &self.max_bytes)
+            .field("paths", &self.view.paths)
+            .field("resync", &self.resync)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

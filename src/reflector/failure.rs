@@ -1,0 +1,99 @@
+//! Sorts what went wrong into what the state machine acts on, and what the user is told.
+
+use super::machine::{Class, Ending};
+use crate::error::{Error, ErrorKind};
+use kube_client::core::{Status, response::reason};
+use std::{error::Error as _, io, time::Duration};
+
+/// A request that went wrong. Any snapshot in progress is void.
+pub(crate) struct Failure {
+    pub cause: Cause,
+    pub during: During,
+    /// A lost connection that the next one mends.
+    pub is_routine: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum During {
+    List,
+    WatchStart,
+    Watch,
+}
+
+pub(crate) enum Cause {
+    Client(kube_client::Error),
+    Status(Box<Status>),
+    Own(Error),
+}
+
+/// Both sides of an interruption.
+pub(super) type Interruption = (Ending, Cause);
+
+pub(super) fn timeout(ending: Ending, what: &str, after: Duration) -> Interruption {
+    (ending, Cause::Own(Error::new(ErrorKind::Timeout, format!("{what} within {after:?}"))))
+}
+
+pub(super) fn protocol(ending: Ending, message: impl Into<String>) -> Interruption {
+    (ending, Cause::Own(Error::new(ErrorKind::Protocol, message)))
+}
+
+pub(super) fn unsent(error: kube_client::Error) -> Interruption {
+    use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkDown, NetworkUnreachable};
+    let is_refused = std::iter::successors(error.source(), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| matches!(error.kind(), ConnectionRefused | HostUnreachable | NetworkDown | NetworkUnreachable));
+    (if is_refused { Ending::Refused } else { Ending::Unsent }, Cause::Client(error))
+}
+
+pub(super) fn refusal(status: Box<Status>, in_body: bool, retry_after: Duration) -> Interruption {
+    let hint = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+    let retry_after = retry_after.max(Duration::from_secs(hint.into()));
+    (Ending::Status { class: classify(&status), in_body, retry_after }, Cause::Status(status))
+}
+
+fn classify(status: &Status) -> Class {
+    // Old servers say it only in words, and some pass on etcd's.
+    let says_too_large = |message: &str| {
+        ["Too large resource version", "is a future revision"].iter().any(|words| message.contains(words))
+    };
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    if says_too_large(&status.message)
+        || causes.any(|cause| cause.reason == "ResourceVersionTooLarge" || says_too_large(&cause.message))
+    {
+        return Class::TooLarge;
+    }
+    match (status.reason.as_str(), status.code) {
+        (reason::EXPIRED | reason::GONE, _) | (_, 410) => Class::Expired,
+        (reason::TOO_MANY_REQUESTS, _) | (_, 429) => Class::Throttled,
+        (_, 400 | 422) => Class::Rejected,
+        (_, 401) => Class::Unauthorized,
+        (_, 404) => Class::NotFound,
+        (_, 405) => Class::MethodNotAllowed,
+        (_, 500..) => Class::ServerError,
+        _ => Class::Other,
+    }
+}
+
+impl Failure {
+    /// Whether the server has no such resource.
+    pub fn is_not_found(&self) -> bool {
+        matches!(&self.cause, Cause::Status(status) if status.code == 404)
+    }
+
+    pub fn into_error(self, path: &str) -> Error {
+        let error = match self.cause {
+            Cause::Own(error) => error,
+            Cause::Status(status) => {
+                let reason = if status.reason.is_empty() { String::new() } else { format!(" {}", status.reason) };
+                let message = format!("the server answered {}{reason}: {}", status.code, status.message);
+                Error::new(ErrorKind::Api, message).with_status(status)
+            }
+            Cause::Client(error) => {
+                let root = std::iter::successors(error.source(), |&error| error.source()).last();
+                let message = root.map_or_else(|| error.to_string(), ToString::to_string);
+                Error::new(ErrorKind::Transport, format!("the connection failed: {message}")).with_source(error)
+            }
+        };
+        error.context(format_args!("{} {path}", if self.during == During::List { "listing" } else { "watching" }))
+    }
+}

@@ -1,0 +1,147 @@
+//! What to watch, and how.
+
+use super::{Shard, backoff};
+use crate::{object::DEFAULT_MAX_DEPTH, time::FOREVER};
+use std::time::Duration;
+
+/// How a collection is listed and watched. The defaults suit nearly every program.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WatchOptions {
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+    pub(crate) shard: Option<Shard>,
+    pub(crate) kind: Option<(String, String)>,
+    pub(crate) streaming: bool,
+    pub(crate) page_size: Option<u32>,
+    pub(crate) any_version: bool,
+    /// Never lets a relist be served from a cache that is only as new as the last version seen.
+    pub(crate) always_latest: bool,
+    pub(crate) bookmarks: bool,
+    pub(crate) watch_timeout: Option<Duration>,
+    pub(crate) response_timeout: Duration,
+    pub(crate) backoff: (Duration, Duration),
+    pub(crate) relist_period: Option<Duration>,
+    pub(crate) max_object_bytes: usize,
+    pub(crate) max_depth: usize,
+}
+
+impl Default for WatchOptions {
+    fn default() -> Self {
+        Self {
+            labels: String::new(),
+            fields: String::new(),
+            shard: None,
+            kind: None,
+            streaming: true,
+            page_size: None,
+            any_version: false,
+            always_latest: false,
+            bookmarks: true,
+            watch_timeout: None,
+            response_timeout: Duration::from_secs(30),
+            backoff: (backoff::FIRST_BASE, backoff::MAX_BASE),
+            relist_period: None,
+            max_object_bytes: 32 << 20,
+            max_depth: DEFAULT_MAX_DEPTH,
+        }
+    }
+}
+
+impl WatchOptions {
+    /// The whole collection, with the default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
+    #[must_use]
+    pub fn labels(self, selector: impl ToString) -> Self {
+        Self { labels: selector.to_string(), ..self }
+    }
+
+    /// Only objects that match a field selector, such as `spec.nodeName=edge-1`.
+    #[must_use]
+    pub fn fields(self, selector: impl Into<String>) -> Self {
+        Self { fields: selector.into(), ..self }
+    }
+
+    /// Only one part of the collection.
+    #[must_use]
+    pub fn shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
+    /// Skips, and reports, watch events of any other type. Typed resources have this set already.
+    #[must_use]
+    pub fn expect_kind(self, api_version: impl Into<String>, kind: impl Into<String>) -> Self {
+        Self { kind: Some((api_version.into(), kind.into())), ..self }
+    }
+
+    /// Whether to try a streaming list before a paged one. The default is true.
+    #[must_use]
+    pub fn streaming_lists(self, streaming: bool) -> Self {
+        Self { streaming, ..self }
+    }
+
+    /// Objects per page of every list; zero asks for no paging. By default the first list has pages of 500, and a
+    /// relist comes unpaged from the server's cache.
+    #[must_use]
+    pub fn page_size(self, objects: u32) -> Self {
+        Self { page_size: Some(objects), ..self }
+    }
+
+    /// Lets the first snapshot come from any server's cache (`resourceVersion=0`). That is cheaper for the server,
+    /// but may be older than what an earlier run of the program saw. The default is false.
+    #[must_use]
+    pub fn any_version(self, any_version: bool) -> Self {
+        Self { any_version, ..self }
+    }
+
+    /// Whether to ask for bookmarks, which spare quiet watches a relist. The default is true. Streaming lists need
+    /// them, and are not tried without.
+    #[must_use]
+    pub fn bookmarks(self, bookmarks: bool) -> Self {
+        Self { bookmarks, ..self }
+    }
+
+    /// How long the server keeps each watch open, in whole seconds. A dead connection is noticed 5 s after that.
+    /// By default each watch draws its own from 120 to 230 s, which is below the idle limit of common load balancers.
+    #[must_use]
+    pub fn watch_timeout(self, timeout: Duration) -> Self {
+        Self { watch_timeout: Some(timeout.clamp(Duration::from_secs(1), FOREVER)), ..self }
+    }
+
+    /// How long to wait for a connection and its headers, or for the next bytes of a snapshot. The default is 30 s.
+    /// It doubles, up to twice, while snapshots keep timing out.
+    #[must_use]
+    pub fn response_timeout(self, timeout: Duration) -> Self {
+        Self { response_timeout: timeout.clamp(Duration::from_millis(1), FOREVER), ..self }
+    }
+
+    /// The first and the greatest base of the backoff. Each wait is between the base and twice that, and the base
+    /// then doubles. The defaults are 0.8 s and 30 s.
+    #[must_use]
+    pub fn backoff(self, first: Duration, max: Duration) -> Self {
+        let first = first.clamp(Duration::from_millis(1), FOREVER);
+        Self { backoff: (first, max.clamp(first, FOREVER)), ..self }
+    }
+
+    /// Takes a fresh, consistent snapshot this often; zero, the default, means never. It bounds how long the cache can
+    /// be wrong after a restore that went unnoticed, and it polls resources that cannot be watched.
+    #[must_use]
+    pub fn relist_every(self, period: Duration) -> Self {
+        Self { relist_period: (!period.is_zero()).then(|| period.clamp(Duration::from_secs(1), FOREVER)), ..self }
+    }
+
+    /// Refuses objects with more JSON than this. The default is 32 MiB.
+    #[must_use]
+    pub fn max_object_bytes(self, max_object_bytes: usize) -> Self {
+        Self { max_object_bytes, ..self }
+    }
+
+    /// Refuses objects that are nested deeper than this. The default is 10,100 levels.
+    #[must_use]
+    pub fn max_depth(self, max_depth: usize) -> Self {
+        Self { max_depth, ..self }
+    }
+}

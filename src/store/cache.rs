@@ -1,0 +1,120 @@
+//! The state behind a store, shared by its one writer and any number of readers.
+
+use super::{
+    index::{Definition, IndexTable},
+    slots::Slots,
+    table::{Key, Table},
+    working_set::WorkingSet,
+};
+use crate::{
+    error::{Error, ErrorKind},
+    object::Raw,
+    sync::RwLock,
+};
+use std::sync::{Arc, atomic::Ordering};
+use tokio::sync::Notify;
+
+/// How many objects a new index takes in under one hold of the lock.
+const FILL_BATCH: usize = 256;
+
+pub(crate) struct Cache {
+    pub(super) state: RwLock<State>,
+    /// Tells the expiry timer that it has work, or a new period.
+    pub(super) expiry_changed: Notify,
+    report: Box<dyn Fn(Error) + Send + Sync>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub table: Table,
+    /// Only ever appended to.
+    pub definitions: Vec<Arc<Definition>>,
+    pub version: String,
+    pub births: u64,
+    pub decoded: WorkingSet,
+}
+
+impl State {
+    pub fn index(&self, name: &str) -> Result<(&Arc<Definition>, &IndexTable), Error> {
+        let mut indexes = self.definitions.iter().zip(&self.table.indexes);
+        indexes
+            .find(|(definition, _)| definition.name == name && definition.is_filled.load(Ordering::Acquire))
+            .ok_or_else(|| Error::new(ErrorKind::InvalidInput, format!("the store has no index named {name:?}")))
+    }
+
+    pub fn objects(&self, slots: impl IntoIterator<Item = usize>) -> Vec<Raw> {
+        slots.into_iter().filter_map(|slot| Some(self.table.slots.get(slot)?.raw.clone())).collect()
+    }
+}
+
+impl Cache {
+    /// `report` gets the panics of user code. It is called with no lock held.
+    pub fn new(report: impl Fn(Error) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { state: RwLock::default(), expiry_changed: Notify::new(), report: Box::new(report) })
+    }
+
+    pub fn report(&self, error: Error) {
+        (self.report)(error);
+    }
+
+    pub fn get(&self, key: Key<'_>) -> Option<Raw> {
+        self.state.read().table.find(key).map(|(_, entry)| entry.raw.clone())
+    }
+
+    pub fn len(&self) -> usize {
+        self.state.read().table.len()
+    }
+
+    /// The number of objects, and the length of their JSON.
+    pub fn size(&self) -> (usize, usize) {
+        let state = self.state.read();
+        (state.table.len(), state.table.json_bytes)
+    }
+
+    /// No entry has a greater `born`.
+    pub fn births(&self) -> u64 {
+        self.state.read().births
+    }
+
+    pub fn snapshot(&self) -> Slots {
+        self.state.read().table.slots.clone()
+    }
+
+    /// A snapshot, and the resourceVersion that it reflects.
+    pub fn versioned_snapshot(&self) -> (Slots, String) {
+        let state = self.state.read();
+        (state.table.slots.clone(), state.version.clone())
+    }
+
+    pub(super) fn index_values(&self, definition: &Definition, raw: &Raw) -> Vec<String> {
+        definition.values(raw).map_err(|error| self.report(error)).unwrap_or_default()
+    }
+
+    /// The writer maintains the index from the start, while this call fills in the objects that were there before.
+    pub fn add_index(&self, definition: Arc<Definition>) -> Result<(), Error> {
+        let (position, snapshot) = {
+            let mut state = self.state.write();
+            if state.definitions.iter().any(|other| other.name == definition.name) {
+                let message = format!("the store already has an index named {:?}", definition.name);
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
+            state.definitions.push(definition.clone());
+            state.table.indexes.push(IndexTable::default());
+            (state.definitions.len() - 1, state.table.slots.clone())
+        };
+        let mut entries = snapshot.iter().peekable();
+        while entries.peek().is_some() {
+            let batch = entries.by_ref().take(FILL_BATCH);
+            let batch: Vec<_> =
+                batch.map(|(slot, entry)| (slot, entry, self.index_values(&definition, &entry.raw))).collect();
+            let table = &mut self.state.write().table;
+            for (slot, entry, values) in batch {
+                if table.slots.holds(slot, &entry.raw) {
+                    table.indexes[position].file(slot, values);
+                }
+            }
+        }
+        definition.is_filled.store(true, Ordering::Release);
+        Ok(())
+    }
+}

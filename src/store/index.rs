@@ -1,0 +1,182 @@
+//! Secondary indexes: what they are, and the tables that answer them.
+
+use super::slots::trim;
+use crate::{
+    error::{Error, catch},
+    json::Paths,
+    object::{Field, Object, Raw},
+};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+/// The name under which [`Index::namespace`] speeds up [`Store::list_in`](super::Store::list_in).
+pub const NAMESPACE_INDEX: &str = "namespace";
+
+type Function = Arc<dyn Fn(&Raw) -> Vec<String> + Send + Sync>;
+
+/// Says under which values an object is found.
+///
+/// ```
+/// # use kube_informer::{Index, Paths};
+/// # use k8s_openapi::api::core::v1::Pod;
+/// let by_node = Index::<Pod>::paths(Paths::new(["/spec/nodeName"])?);
+/// let by_image = Index::<Pod>::paths(Paths::new(["/spec/containers/*/image"])?);
+/// let by_initial = Index::<Pod>::new(|pod| pod.name().get(..1).map(String::from));
+/// # Ok::<(), kube_informer::Error>(())
+/// ```
+pub struct Index<K> {
+    function: Function,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Index<K> {
+    /// An index from a function, which is called once for each version of each object.
+    ///
+    /// It runs on the watch and must not block. If it panics, that is reported and the object is not in this index.
+    pub fn new<I>(function: impl Fn(&Object<K>) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item = String>,
+    {
+        let function = move |raw: &Raw| function(&Object::new(raw.clone())).into_iter().collect();
+        Self { function: Arc::new(function), kind: PhantomData }
+    }
+
+    /// By namespace. Cluster-scoped objects are under the empty string.
+    pub fn namespace() -> Self {
+        Self { function: Arc::new(|raw| vec![raw.namespace().to_owned()]), kind: PhantomData }
+    }
+
+    /// By the value of one label.
+    pub fn label(key: impl Into<String>) -> Self {
+        let key = key.into();
+        Self {
+            function: Arc::new(move |raw| raw.label(&key).into_iter().map(String::from).collect()),
+            kind: PhantomData,
+        }
+    }
+
+    /// By the UID of each owner.
+    pub fn owner() -> Self {
+        Self::paths(Paths::trusted(["/metadata/ownerReferences/*/uid"]))
+    }
+
+    /// By each value that `paths` name: the text of a string, or the JSON of anything else but `null`.
+    pub fn paths(paths: Paths) -> Self {
+        let text = |field: Field<'_>| match field.as_str() {
+            Some(text) => text.into_owned(),
+            None => String::from_utf8_lossy(&field.to_json()).into_owned(),
+        };
+        let values =
+            move |raw: &Raw| raw.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect();
+        Self { function: Arc::new(values), kind: PhantomData }
+    }
+
+    pub(crate) fn named(self, name: String) -> Arc<Definition> {
+        Arc::new(Definition { name, function: self.function, is_filled: AtomicBool::new(false) })
+    }
+}
+
+impl<K> Clone for Index<K> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), kind: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Index<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index").finish_non_exhaustive()
+    }
+}
+
+pub(crate) struct Definition {
+    pub name: String,
+    function: Function,
+    /// Queries see the index only once it covers the objects that were there before it.
+    pub(super) is_filled: AtomicBool,
+}
+
+impl Definition {
+    /// Calls user code, so no lock may be held.
+    pub fn values(&self, raw: &Raw) -> Result<Vec<String>, Error> {
+        let values = catch(format_args!("the index {:?}", self.name), || (self.function)(raw));
+        let mut values = values.map_err(|error| error.with_key(raw.key()))?;
+        values.sort_unstable();
+        values.dedup();
+        Ok(values)
+    }
+}
+
+/// An object's values in each index, in the order of the definitions.
+pub(crate) type Filing = Vec<Vec<String>>;
+
+#[derive(Default)]
+pub(super) struct IndexTable {
+    slots: HashMap<Arc<str>, BTreeSet<u32>, ahash::RandomState>,
+    /// What each slot is filed under, so that removal needs no second call of the function.
+    values: Vec<Filed>,
+}
+
+/// Most objects have one value, which then needs no allocation.
+#[derive(Default)]
+enum Filed {
+    #[default]
+    None,
+    One(Arc<str>),
+    Many(Box<[Arc<str>]>),
+}
+
+impl Filed {
+    fn as_slice(&self) -> &[Arc<str>] {
+        match self {
+            Self::None => &[],
+            Self::One(value) => std::slice::from_ref(value),
+            Self::Many(values) => values,
+        }
+    }
+}
+
+impl IndexTable {
+    pub fn slots(&self, value: &str) -> impl Iterator<Item = usize> {
+        self.slots.get(value).into_iter().flatten().map(|&slot| slot as usize)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.slots.keys().map(|value| &**value)
+    }
+
+    /// Files a slot under exactly these values, which are sorted and distinct.
+    pub fn file(&mut self, slot: usize, values: Vec<String>) {
+        let previous = self.values.get(slot).map_or(&[][..], Filed::as_slice);
+        if previous.iter().map(|value| &**value).eq(values.iter().map(String::as_str)) {
+            return;
+        }
+        for value in previous {
+            if self.slots.get_mut(value).is_some_and(|slots| slots.remove(&(slot as u32)) && slots.is_empty()) {
+                self.slots.remove(value);
+            }
+        }
+        let mut shared: Vec<_> = values.into_iter().map(|value| self.insert(slot, value)).collect();
+        if self.values.len() <= slot {
+            self.values.resize_with(slot + 1, Filed::default);
+        }
+        self.values[slot] = match shared.len() {
+            0 => Filed::None,
+            1 => Filed::One(shared.swap_remove(0)),
+            _ => Filed::Many(shared.into()),
+        };
+        trim(&mut self.values, |filed| matches!(filed, Filed::None));
+        if self.slots.len() <= self.slots.capacity() / 8 {
+            self.slots.shrink_to(self.slots.len() * 2);
+        }
+    }
+
+    fn insert(&mut self, slot: usize, value: String) -> Arc<str> {
+        let value = self.slots.get_key_value(&*value).map_or_else(|| Arc::from(&*value), |(known, _)| known.clone());
+        self.slots.entry(value.clone()).or_default().insert(slot as u32);
+        value
+    }
+}

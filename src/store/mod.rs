@@ -1,0 +1,208 @@
+//! The cache of one collection: keys, indexes, selectors, and the reads on top of them.
+
+mod cache;
+mod index;
+mod key;
+mod selector;
+mod slots;
+mod table;
+mod working_set;
+mod writer;
+
+pub(crate) use cache::Cache;
+pub use index::{Index, NAMESPACE_INDEX};
+pub use key::{object_key, split_key};
+pub use selector::Selector;
+pub(crate) use slots::{CHUNK, Entry, Slots};
+pub(crate) use table::Key;
+pub(crate) use writer::Writer;
+
+use crate::{
+    error::Error,
+    object::{Decoded, Object, Raw, Stored, decode_stored},
+};
+use serde::de::DeserializeOwned;
+use std::{any::Any, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+/// Keeps whatever feeds a store running.
+pub(crate) type KeepAlive = Option<Arc<dyn Any + Send + Sync>>;
+
+/// Reads the cache of an informer. It is client-go's store, indexer and lister in one.
+///
+/// Each call sees one consistent state, and neither asks the server nor waits for a sync. No call decodes an object
+/// except [`get_decoded`](Self::get_decoded). Lists come in no promised order.
+///
+/// A store is a handle of its informer, and keeps it running. It stays readable after a shutdown.
+pub struct Store<K> {
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) keep_alive: KeepAlive,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K> Store<K> {
+    pub(crate) fn new(cache: Arc<Cache>, keep_alive: KeepAlive) -> Self {
+        Self { cache, keep_alive, kind: PhantomData }
+    }
+
+    /// The object with this key: `namespace/name`, or the name of a cluster-scoped object.
+    pub fn get(&self, key: &str) -> Option<Object<K>> {
+        self.cache.get(Key::new(key.as_bytes())).map(Object::new)
+    }
+
+    /// The object with this name in this namespace. It assumes the default keys.
+    pub fn get_in(&self, namespace: &str, name: &str) -> Option<Object<K>> {
+        self.cache.get(Key::of(Some(namespace), name)).map(Object::new)
+    }
+
+    /// The typed object with this key.
+    ///
+    /// An object that is read repeatedly stays decoded, so from the third read on this costs about as much as
+    /// [`get`](Self::get). The copy is dropped when the object changes or goes unread for a while.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Object::decode`].
+    pub fn get_decoded(&self, key: &str) -> Result<Option<Arc<K>>, Error>
+    where
+        K: DeserializeOwned + Send + Sync + 'static,
+    {
+        let copy = self.cache.get_decoded(Key::new(key.as_bytes()), decode::<K>, true).transpose()?;
+        Ok(copy.and_then(|copy| copy.downcast().ok()))
+    }
+
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.cache.len()
+    }
+
+    /// Whether there are no objects.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every object.
+    pub fn list(&self) -> Vec<Object<K>> {
+        self.list_matching(&Selector::everything())
+    }
+
+    /// Every key.
+    pub fn keys(&self) -> Vec<String> {
+        self.cache.snapshot().iter().map(|(_, entry)| entry.raw.key().to_owned()).collect()
+    }
+
+    /// The objects whose labels match.
+    pub fn list_matching(&self, selector: &Selector) -> Vec<Object<K>> {
+        self.list_in("", selector)
+    }
+
+    /// The objects of one namespace whose labels match. The empty namespace means all.
+    ///
+    /// This scans the store, unless it has [`Index::namespace`] under the name [`NAMESPACE_INDEX`].
+    pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
+        let is_wanted = |raw: &&Raw| {
+            (namespace.is_empty() || raw.namespace() == namespace) && selector.matches_labels(|key| raw.label(key))
+        };
+        if !namespace.is_empty()
+            && let Ok(mut objects) = self.by_index(NAMESPACE_INDEX, namespace)
+        {
+            objects.retain(|object| is_wanted(&&object.raw));
+            return objects;
+        }
+        self.cache.snapshot().iter().map(|(_, entry)| &entry.raw).filter(is_wanted).cloned().map(Object::new).collect()
+    }
+
+    /// The resourceVersion of the last change, snapshot or bookmark that the contents reflect.
+    pub fn resource_version(&self) -> Option<String> {
+        Some(self.cache.state.read().version.clone()).filter(|version| !version.is_empty())
+    }
+
+    /// Adds an index, and fills it before returning. Readers and the watch go on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if the name is taken.
+    pub fn add_index(&self, name: impl Into<String>, index: Index<K>) -> Result<(), Error> {
+        self.cache.add_index(index.named(name.into()))
+    }
+
+    /// The objects under one value of an index. It costs in proportion to the result.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<Object<K>>, Error> {
+        let state = self.cache.state.read();
+        Ok(state.objects(state.index(index)?.1.slots(value)).into_iter().map(Object::new).collect())
+    }
+
+    /// The objects that share any value of an index with `object`, which need not be in the store.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index, and [`ErrorKind::Panic`](crate::ErrorKind::Panic) if its function panics.
+    pub fn by_index_of(&self, index: &str, object: &Object<K>) -> Result<Vec<Object<K>>, Error> {
+        let values = self.index_values_of(index, object)?;
+        let state = self.cache.state.read();
+        let (_, table) = state.index(index)?;
+        let slots: BTreeSet<usize> = values.iter().flat_map(|value| table.slots(value)).collect();
+        Ok(state.objects(slots).into_iter().map(Object::new).collect())
+    }
+
+    pub(crate) fn index_values_of(&self, index: &str, object: &Object<K>) -> Result<Vec<String>, Error> {
+        let definition = self.cache.state.read().index(index)?.0.clone();
+        definition.values(&object.raw)
+    }
+
+    /// The keys under one value of an index, sorted.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    pub fn index_keys(&self, index: &str, value: &str) -> Result<Vec<String>, Error> {
+        let mut keys: Vec<_> = self.by_index(index, value)?.iter().map(|object| object.key().to_owned()).collect();
+        keys.sort_unstable();
+        Ok(keys)
+    }
+
+    /// The values of an index that have any object.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    pub fn index_values(&self, index: &str) -> Result<Vec<String>, Error> {
+        Ok(self.cache.state.read().index(index)?.1.values().map(String::from).collect())
+    }
+
+    /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that. The default is 30 s.
+    pub fn set_decoded_expiry(&self, expiry: Duration) {
+        self.cache.set_decoded_expiry(expiry);
+    }
+
+    /// Caps the number of decoded copies; reads beyond it decode each time. By default there is no cap.
+    pub fn set_decoded_limit(&self, objects: usize) {
+        self.cache.set_decoded_limit(objects);
+    }
+
+    /// Drops every decoded copy now.
+    pub fn release_decoded(&self) {
+        self.cache.release_decoded();
+    }
+}
+
+/// A panic in the type's `Deserialize` is an error of that one object.
+pub(crate) fn decode<K: DeserializeOwned + Send + Sync + 'static>(object: &Stored) -> Result<Decoded, Error> {
+    let decoded = crate::error::catch("a Deserialize implementation", || decode_stored::<K>(object));
+    Ok(Arc::new(decoded.map_err(|error| error.with_key(object.key()))??))
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        Self::new(self.cache.clone(), self.keep_alive.clone())
+    }
+}
+
+impl<K> fmt::Debug for Store<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,181 @@
+//! Label selectors, with the whole of Kubernetes' grammar.
+
+use crate::{
+    error::{Error, ErrorKind},
+    object::Object,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube_client::core::{self, Expression};
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+/// A label selector.
+///
+/// Parse one from text, or convert kube's `Selector` or the API's `LabelSelector`.
+///
+/// ```
+/// # use kube_informer::Selector;
+/// let selector: Selector = "app=shop,tier in (web, api),!canary,replicas>2".parse()?;
+/// # Ok::<(), kube_informer::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector(Vec<(String, Test)>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Test {
+    In(BTreeSet<String>),
+    NotIn(BTreeSet<String>),
+    Exists,
+    Absent,
+    Above(i64),
+    Below(i64),
+}
+
+impl Selector {
+    /// Matches every object.
+    pub fn everything() -> Self {
+        Self::default()
+    }
+
+    /// Matches no object.
+    pub fn nothing() -> Self {
+        Self(vec![("nothing".into(), Test::Exists), ("nothing".into(), Test::Absent)])
+    }
+
+    /// Whether the object's labels meet every requirement.
+    pub fn matches<K>(&self, object: &Object<K>) -> bool {
+        self.matches_labels(|key| object.label(key))
+    }
+
+    pub(crate) fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|(key, test)| {
+            let value = label(key);
+            let number = || value?.parse::<i64>().ok();
+            match test {
+                Test::In(values) => value.is_some_and(|value| values.contains(value)),
+                Test::NotIn(values) => value.is_none_or(|value| !values.contains(value)),
+                Test::Exists => value.is_some(),
+                Test::Absent => value.is_none(),
+                Test::Above(bound) => number().is_some_and(|number| number > *bound),
+                Test::Below(bound) => number().is_some_and(|number| number < *bound),
+            }
+        })
+    }
+}
+
+/// The text that an API server accepts, and that parses back to an equal selector.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |values: &BTreeSet<String>| values.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        for (position, (key, test)) in self.0.iter().enumerate() {
+            f.write_str(if position > 0 { "," } else { "" })?;
+            match test {
+                Test::In(values) if values.len() == 1 => write!(f, "{key}={}", list(values)),
+                Test::NotIn(values) if values.len() == 1 => write!(f, "{key}!={}", list(values)),
+                Test::In(values) if values.is_empty() => write!(f, "{key},!{key}"),
+                Test::In(values) => write!(f, "{key} in ({})", list(values)),
+                Test::NotIn(values) => write!(f, "{key} notin ({})", list(values)),
+                Test::Exists => write!(f, "{key}"),
+                Test::Absent => write!(f, "!{key}"),
+                Test::Above(bound) => write!(f, "{key}>{bound}"),
+                Test::Below(bound) => write!(f, "{key}<{bound}"),
+            }?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Selector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        if text.trim().is_empty() {
+            return Ok(Self::everything());
+        }
+        let mut in_set = false;
+        let parts = text.split(|character| {
+            in_set = (in_set || character == '(') && character != ')';
+            character == ',' && !in_set
+        });
+        let invalid =
+            |problem| Error::new(ErrorKind::InvalidInput, format!("{text:?} is not a label selector: {problem}"));
+        parts.map(|part| requirement(part.trim()).map_err(invalid)).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn requirement(text: &str) -> Result<(String, Test), String> {
+    if let Some(key) = text.strip_prefix('!') {
+        return Ok((label_key(key.trim_start())?, Test::Absent));
+    }
+    let (key, rest) =
+        text.split_at(text.find(|c: char| "=!<>()".contains(c) || c.is_whitespace()).unwrap_or(text.len()));
+    let (key, rest) = (label_key(key)?, rest.trim_start());
+    let operator = ["==", "!=", "=", ">", "<", "notin", "in"].into_iter().find(|operator| rest.starts_with(operator));
+    let operand = rest[operator.map_or(0, str::len)..].trim_start();
+    let set = || match operand.strip_prefix('(').and_then(|set| set.strip_suffix(')')) {
+        Some(set) => set.split(',').map(|value| label_value(value.trim())).collect(),
+        None => Err(format!("the values for {key:?} must be in parentheses")),
+    };
+    let number = || label_value(operand)?.parse().map_err(|_| format!("{operand:?} is not a whole number"));
+    let test = match operator {
+        None if rest.is_empty() => Test::Exists,
+        None => return Err(format!("expected =, ==, !=, in, notin, > or < after {key:?}")),
+        Some("=" | "==") => Test::In([label_value(operand)?].into()),
+        Some("!=") => Test::NotIn([label_value(operand)?].into()),
+        Some(">") => Test::Above(number()?),
+        Some("<") => Test::Below(number()?),
+        Some("in") => Test::In(set()?),
+        Some(_) => Test::NotIn(set()?),
+    };
+    Ok((key, test))
+}
+
+/// Whether the text starts and ends with a letter or digit, with only those and `inner` between.
+fn is_word(text: &str, max_len: usize, inner: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    text.len() <= max_len
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(|character| is_alphanumeric(character) || inner.contains(character))
+}
+
+fn label_key(text: &str) -> Result<String, String> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let is_domain = |prefix: &str| {
+        prefix.len() <= 253
+            && !prefix.contains(char::is_uppercase)
+            && prefix.split('.').all(|part| is_word(part, 253, "-"))
+    };
+    let is_valid = is_word(name, 63, "-_.") && prefix.is_none_or(is_domain);
+    if is_valid { Ok(text.to_owned()) } else { Err(format!("{text:?} is not a label key")) }
+}
+
+fn label_value(text: &str) -> Result<String, String> {
+    let is_valid = text.is_empty() || is_word(text, 63, "-_.");
+    if is_valid { Ok(text.to_owned()) } else { Err(format!("{text:?} is not a label value")) }
+}
+
+impl From<core::Selector> for Selector {
+    fn from(selector: core::Selector) -> Self {
+        let requirements = selector.into_iter().filter_map(|expression| {
+            Some(match expression {
+                Expression::NotIn(_, values) if values.is_empty() => return None,
+                Expression::In(key, values) => (key, Test::In(values)),
+                Expression::NotIn(key, values) => (key, Test::NotIn(values)),
+                Expression::Equal(key, value) => (key, Test::In([value].into())),
+                Expression::NotEqual(key, value) => (key, Test::NotIn([value].into())),
+                Expression::Exists(key) => (key, Test::Exists),
+                Expression::DoesNotExist(key) => (key, Test::Absent),
+            })
+        });
+        Self(requirements.collect())
+    }
+}
+
+impl TryFrom<LabelSelector> for Selector {
+    type Error = Error;
+
+    fn try_from(selector: LabelSelector) -> Result<Self, Error> {
+        let converted = core::Selector::try_from(selector);
+        converted.map(Self::from).map_err(|error| Error::new(ErrorKind::InvalidInput, error.to_string()))
+    }
+}

@@ -1,0 +1,248 @@
+//! Decoded copies of the objects that are read repeatedly.
+//!
+//! The first read of an object leaves only a note, so that one pass over the store keeps nothing. A second read while
+//! the note is fresh keeps the copy. Time moves in ticks of half the expiry, which spares most reads the clock.
+
+use super::{
+    cache::Cache,
+    slots::{Entry, Slots, trim},
+    table::Key,
+};
+use crate::{
+    error::Error,
+    object::{Decoded, Raw, Stored},
+};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(30);
+/// A read may come just before a tick, so a whole expiry has passed only after three.
+const TICKS_TO_EXPIRE: u32 = 3;
+const NEVER_READ: u32 = 0;
+
+/// Builds the decoded copy of an object.
+pub(crate) type Decode = fn(&Stored) -> Result<Decoded, Error>;
+
+#[derive(Default)]
+struct Cell {
+    copy: Option<Decoded>,
+    read_at: AtomicU32,
+}
+
+pub(super) struct WorkingSet {
+    /// By slot. Empty while nothing has been read lately.
+    cells: Vec<Cell>,
+    copies: usize,
+    limit: usize,
+    tick_len: Duration,
+    tick: u32,
+    /// Set while there are cells.
+    next_tick: Option<Instant>,
+    /// Whether a timer moves the ticks, so that repeated reads need not.
+    has_timer: bool,
+}
+
+impl Default for WorkingSet {
+    fn default() -> Self {
+        let tick_len = DEFAULT_EXPIRY / 2;
+        Self { cells: Vec::new(), copies: 0, limit: usize::MAX, tick_len, tick: 1, next_tick: None, has_timer: false }
+    }
+}
+
+impl WorkingSet {
+    #[inline]
+    fn copy(&self, slot: usize, counts_as_read: bool) -> Option<&Decoded> {
+        let cell = self.cells.get(slot)?;
+        let copy = cell.copy.as_ref()?;
+        if counts_as_read && cell.read_at.load(Relaxed) != self.tick {
+            cell.read_at.store(self.tick, Relaxed);
+        }
+        Some(copy)
+    }
+
+    fn note_read(&mut self, slot: usize, copy: &Decoded) {
+        if self.cells.len() <= slot {
+            self.cells.resize_with(slot + 1, Cell::default);
+        }
+        self.next_tick.get_or_insert_with(|| Instant::now() + self.tick_len);
+        let cell = &mut self.cells[slot];
+        if std::mem::replace(cell.read_at.get_mut(), self.tick) != NEVER_READ
+            && cell.copy.is_none()
+            && self.copies < self.limit
+        {
+            cell.copy = Some(copy.clone());
+            self.copies += 1;
+        }
+    }
+
+    /// Drops the copy but not the note, so that the next version is kept at its first read.
+    pub fn invalidate(&mut self, slot: usize) -> Option<Decoded> {
+        self.cells.get_mut(slot)?.copy.take().inspect(|_| self.copies -= 1)
+    }
+
+    pub fn forget(&mut self, slot: usize) -> Option<Decoded> {
+        *self.cells.get_mut(slot)?.read_at.get_mut() = NEVER_READ;
+        self.invalidate(slot)
+    }
+
+    pub fn invalidate_changed(&mut self, old: &Slots, new: &Slots) -> Vec<Decoded> {
+        let is_changed = |&slot: &usize| !old.get(slot).is_some_and(|entry| new.holds(slot, &entry.raw));
+        (0..self.cells.len()).filter(is_changed).filter_map(|slot| self.invalidate(slot)).collect()
+    }
+
+    #[inline]
+    fn is_due(&self) -> bool {
+        self.next_tick.is_some_and(|next_tick| next_tick <= Instant::now())
+    }
+
+    /// The caller drops the result once it has released the lock.
+    pub fn expire_if_due(&mut self) -> Vec<Decoded> {
+        let Some(due) = self.next_tick.filter(|_| self.is_due()) else { return Vec::new() };
+        let missed = due.elapsed().as_nanos() / self.tick_len.as_nanos();
+        self.tick = self.tick.wrapping_add(1 + missed.min(TICKS_TO_EXPIRE.into()) as u32).max(1);
+        self.next_tick = Some(Instant::now() + self.tick_len);
+        let tick = self.tick;
+        self.forget_where(|read_at| tick.wrapping_sub(read_at) >= TICKS_TO_EXPIRE)
+    }
+
+    fn forget_where(&mut self, is_stale: impl Fn(u32) -> bool) -> Vec<Decoded> {
+        let mut expired = Vec::new();
+        for slot in 0..self.cells.len() {
+            if is_stale(*self.cells[slot].read_at.get_mut()) {
+                expired.extend(self.forget(slot));
+            }
+        }
+        trim(&mut self.cells, |cell| cell.read_at.load(Relaxed) == NEVER_READ);
+        self.next_tick = self.next_tick.filter(|_| !self.cells.is_empty());
+        expired
+    }
+}
+
+/// An object that has no decoded copy at hand.
+pub(crate) struct Cold {
+    slot: usize,
+    pub raw: Raw,
+}
+
+impl Cold {
+    fn new(slot: usize, entry: &Entry) -> Self {
+        Self { slot, raw: entry.raw.clone() }
+    }
+}
+
+impl Cache {
+    /// The decoded object. A read that does not count uses a copy if there is one, and does nothing to keep one.
+    #[inline]
+    pub fn get_decoded(&self, key: Key<'_>, decode: Decode, counts_as_read: bool) -> Option<Result<Decoded, Error>> {
+        let state = self.state.read();
+        let (slot, entry) = state.table.find(key)?;
+        let Some(copy) = state.decoded.copy(slot, counts_as_read).or_else(|| entry.raw.pinned()).cloned() else {
+            let cold = Cold::new(slot, entry);
+            drop(state);
+            return Some(if counts_as_read { self.read_cold(&cold, decode) } else { decode(&cold.raw) });
+        };
+        if !state.decoded.has_timer && state.decoded.is_due() {
+            drop(state);
+            self.expire_decoded();
+            // The read came before the ticks that were overdue, so it is noted again.
+            self.state.read().decoded.copy(slot, counts_as_read);
+        }
+        Some(Ok(copy))
+    }
+
+    /// Reads every object that `is_wanted`: those with a copy go through `convert`, and the rest are left to
+    /// [`Self::read_cold`]. Both callbacks run under the lock, so they must not be user code.
+    pub fn scan_decoded<T>(
+        &self,
+        is_wanted: impl Fn(&Raw) -> bool,
+        convert: impl Fn(Decoded) -> Option<T>,
+    ) -> (Vec<T>, Vec<Cold>) {
+        if self.state.read().decoded.is_due() {
+            self.expire_decoded();
+        }
+        let state = self.state.read();
+        let (mut hot, mut cold) = (Vec::with_capacity(state.table.len()), Vec::new());
+        state.table.slots.iter().filter(|(_, entry)| is_wanted(&entry.raw)).for_each(|(slot, entry)| {
+            match state.decoded.copy(slot, true).or_else(|| entry.raw.pinned()) {
+                Some(copy) => hot.extend(convert(copy.clone())),
+                None => cold.push(Cold::new(slot, entry)),
+            }
+        });
+        (hot, cold)
+    }
+
+    /// Decodes an object, and keeps the copy if it is read repeatedly.
+    pub fn read_cold(&self, cold: &Cold, decode: Decode) -> Result<Decoded, Error> {
+        let copy = decode(&cold.raw)?;
+        let mut state = self.state.write();
+        let expired = state.decoded.expire_if_due();
+        let was_idle = state.decoded.next_tick.is_none();
+        if state.table.slots.holds(cold.slot, &cold.raw) {
+            state.decoded.note_read(cold.slot, &copy);
+        }
+        drop(state);
+        drop(expired);
+        if was_idle {
+            self.expiry_changed.notify_one();
+        }
+        Ok(copy)
+    }
+
+    pub fn decoded_len(&self) -> usize {
+        self.state.read().decoded.copies
+    }
+
+    fn expire_decoded(&self) -> Vec<Decoded> {
+        self.state.write().decoded.expire_if_due()
+    }
+
+    pub fn release_decoded(&self) {
+        let released = self.state.write().decoded.forget_where(|_| true);
+        drop(released);
+    }
+
+    pub fn set_decoded_limit(&self, limit: usize) {
+        self.state.write().decoded.limit = limit;
+        if self.decoded_len() > limit {
+            self.release_decoded();
+        }
+    }
+
+    pub fn set_decoded_expiry(&self, expiry: Duration) {
+        let tick_len = (expiry / 2).clamp(Duration::from_millis(1), crate::time::FOREVER);
+        let decoded = &mut self.state.write().decoded;
+        decoded.tick_len = tick_len;
+        decoded.next_tick = decoded.next_tick.map(|_| Instant::now() + tick_len);
+        self.expiry_changed.notify_one();
+    }
+
+    /// Expires copies when nobody reads or writes. It sets no timer while there are none.
+    pub async fn run_expiry(&self) -> Infallible {
+        struct Timer<'a>(&'a Cache);
+        impl Drop for Timer<'_> {
+            fn drop(&mut self) {
+                self.0.state.write().decoded.has_timer = false;
+            }
+        }
+        let _timer = Timer(self);
+        self.state.write().decoded.has_timer = true;
+        loop {
+            let next_tick = self.state.read().decoded.next_tick;
+            let changed = pin!(self.expiry_changed.notified());
+            match next_tick {
+                Some(next_tick) => drop(tokio::time::timeout_at(next_tick, changed).await),
+                None => changed.await,
+            }
+            let mut expired = self.expire_decoded();
+            while !expired.is_empty() {
+                expired.truncate(expired.len().saturating_sub(64));
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}
