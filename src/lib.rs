@@ -22,3 +22,13 @@ pub use listener::{Event, Listener, ListenerOptions};
 pub use object::{Field, Interner, Object};
 pub use reflector::{Shard, WatchOptions};
 pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};
+
+/// The samples in the manual compile as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+
+    #[doc = include_str!("../docs/workqueue.md")]
+    mod workqueue {}
+}
