@@ -16,7 +16,8 @@ mod wire;
 pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
-pub use informer::{EventHandler, Health, Informer, InformerBuilder, Registration, Run, State, Stats};
+pub use informer::{EventHandler, Health, Informer, InformerBuilder, Owner, Registration, Run, State, Stats};
+pub use informer::{Follower, MutationCache};
 pub use json::Paths;
 pub use listener::{Event, Listener, ListenerOptions};
 pub use object::{Field, Interner, Object};

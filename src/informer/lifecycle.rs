@@ -3,6 +3,7 @@
 use super::{
     health::{Monitor, State, Stats},
     mirror::Mirror,
+    pipeline::Pipeline,
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -33,6 +34,7 @@ pub(super) struct Shared {
     pub hub: Arc<Hub>,
     pub monitor: Arc<Monitor>,
     pub interner: Interner,
+    pub pipeline: Pipeline,
     pub last_heard: Arc<LastHeard>,
     pub path: String,
     pub name: Option<String>,
@@ -68,6 +70,7 @@ impl Shared {
             hub: mirror.publisher.hub().clone(),
             monitor: mirror.monitor.clone(),
             interner: mirror.interner.clone(),
+            pipeline: mirror.pipeline.clone(),
             last_heard: mirror.driver.last_heard(),
             path: mirror.driver.path().to_owned(),
             name,

@@ -1,16 +1,22 @@
 //! A reflector, a store and listeners, put together.
 
 mod builder;
+mod enqueue;
+mod follower;
 mod handler;
 mod health;
 mod lifecycle;
 mod mirror;
+mod mutation;
 mod pipeline;
 
 pub use builder::InformerBuilder;
+pub use enqueue::Owner;
+pub use follower::Follower;
 pub use handler::{EventHandler, Registration};
 pub use health::{Health, State, Stats};
 pub use lifecycle::Run;
+pub use mutation::MutationCache;
 
 use crate::{
     error::{Error, ErrorKind},

@@ -1,7 +1,12 @@
 //! Which keys are ready, delayed and in progress. No lock, no clock and no wakers.
 
 use super::{Table, shrink};
-use std::{cmp::Reverse, collections::BTreeMap, hash::Hash, mem};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    hash::Hash,
+    mem,
+};
 use tokio::time::Instant;
 
 /// A key's place in line, or the time that it takes one.
@@ -10,6 +15,8 @@ pub(super) struct Ticket {
     pub priority: i32,
     /// When the key was first asked for, or when its timer is due.
     pub at: Instant,
+    /// The count of adds when the key turned dirty. A timer has none.
+    pub add: u64,
     serial: u64,
 }
 
@@ -34,6 +41,8 @@ pub(super) struct Keys<T> {
     serial: u64,
     /// How often a key has turned dirty.
     adds: u64,
+    /// The adds whose work has yet to end.
+    unfinished: BTreeSet<u64>,
 }
 
 impl<T> Keys<T> {
@@ -46,11 +55,20 @@ impl<T> Keys<T> {
             schedule: BTreeMap::new(),
             serial: 0,
             adds: 0,
+            unfinished: BTreeSet::new(),
         }
     }
 
     pub fn adds(&self) -> u64 {
         self.adds
+    }
+
+    pub fn has_finished(&self, adds: u64) -> bool {
+        self.unfinished.first().is_none_or(|oldest| *oldest > adds)
+    }
+
+    pub fn finish(&mut self, add: u64) {
+        self.unfinished.remove(&add);
     }
 
     pub fn ready_len(&self) -> usize {
@@ -78,7 +96,7 @@ impl<T> Keys<T> {
 
     fn ticket(&mut self, priority: i32, at: Instant) -> Ticket {
         self.serial += 1;
-        Ticket { priority, at, serial: self.serial }
+        Ticket { priority, at, add: 0, serial: self.serial }
     }
 }
 
@@ -89,18 +107,19 @@ impl<T: Hash + Eq + Clone> Keys<T> {
 
     /// Marks the key dirty. If it is already, only a higher priority moves it: to the back of that priority.
     pub fn add(&mut self, key: T, priority: i32, now: Instant) {
-        let since = match self.dirty.get(&key) {
+        let (since, add) = match self.dirty.get(&key) {
             Some(old) if old.priority >= priority => return,
             Some(old) => {
                 self.ready.remove(&old.by_priority());
-                old.at
+                (old.at, old.add)
             }
             None => {
                 self.adds += 1;
-                now
+                self.unfinished.insert(self.adds);
+                (now, self.adds)
             }
         };
-        let ticket = self.ticket(priority, since);
+        let ticket = Ticket { add, ..self.ticket(priority, since) };
         if !self.in_progress.contains_key(&key) {
             self.ready.insert(ticket.by_priority(), key.clone());
         }

@@ -73,6 +73,11 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
         self.add_with(key, AddOptions::new().priority(priority));
     }
 
+    /// [`add`](Self::add) at [`LOW_PRIORITY`].
+    pub(crate) fn add_unchanged(&self, key: T) {
+        self.insert(key, AddOptions::new().priority(LOW_PRIORITY), Timer::Independent);
+    }
+
     pub(super) fn insert(&self, key: T, options: AddOptions, timer: Timer) {
         // A refused key must not leave a count in the limiter.
         if options.rate_limited && self.is_shutting_down() {
@@ -142,11 +147,21 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
         tokio::task::coop::consume_budget().await;
         let take = |state: &mut State<T>, now| Some((state.keys.take(now)?, now));
         let ((key, ticket), now) = wait(|| Some(&*self.shared), Goal::Key, take).await?;
-        let guard = Guard { shared: self.shared.clone(), key, priority: ticket.priority };
+        let guard = Guard { shared: self.shared.clone(), key, priority: ticket.priority, add: ticket.add };
         if let Some(meter) = &self.shared.meter {
             meter.waited(now - ticket.at);
         }
         Some(guard)
+    }
+
+    /// Waits until each key that is waiting or in progress at the first poll has had its turn with a worker, whatever
+    /// the outcome. Delayed keys, retries and later adds do not count. It is cancel safe.
+    ///
+    /// After a handler has synced, this tells when its initial keys have been worked off. Workers must keep running
+    /// meanwhile, and one that awaits this waits for itself.
+    pub async fn flush(&self) {
+        let adds = self.shared.update(|state, _| state.keys.adds());
+        wait(|| Some(&*self.shared), Goal::Finished(adds), |_, _| Some(())).await;
     }
 
     /// Refuses further adds, drops delayed keys, and ends any wait in
@@ -282,6 +297,7 @@ pub struct Guard<T: Hash + Eq + Clone = String> {
     shared: Arc<Shared<T>>,
     key: T,
     priority: i32,
+    add: u64,
 }
 
 impl<T: Hash + Eq + Clone> Guard<T> {
@@ -301,7 +317,10 @@ impl<T: Hash + Eq + Clone> Deref for Guard<T> {
 
 impl<T: Hash + Eq + Clone> Drop for Guard<T> {
     fn drop(&mut self) {
-        let time = self.shared.update(|state, now| state.keys.done(&self.key).map(|started| now - started));
+        let time = self.shared.update(|state, now| {
+            state.keys.finish(self.add);
+            state.keys.done(&self.key).map(|started| now - started)
+        });
         if let (Some(meter), Some(time)) = (&self.shared.meter, time) {
             meter.worked(time);
         }

@@ -36,6 +36,8 @@ pub(super) enum Goal {
     /// A ready key, or the certainty that none will come.
     Key,
     Drained,
+    /// The end of the work for this many adds.
+    Finished(u64),
     /// Nothing: it waits only to keep the metrics fresh.
     Never,
 }
@@ -64,6 +66,7 @@ impl<T> State<T> {
         match goal {
             Goal::Key => self.keys.ready_len() > 0 || exhausted,
             Goal::Drained => self.phase == Phase::Stopped || (exhausted && self.keys.in_progress().is_empty()),
+            Goal::Finished(adds) => self.keys.has_finished(adds),
             Goal::Never => false,
         }
     }
