@@ -80,7 +80,7 @@ impl Nesting {
         self.in_string = 0u64.wrapping_sub(in_string >> 63);
         let (opens, closes) = (masks.opens & !in_string, masks.closes & !in_string);
         let closed = u64::from(closes.count_ones());
-        if closed >= self.depth {
+        if closes != 0 && closed >= self.depth {
             let (mut pending, mut nth) = (closes, 1);
             while pending != 0 {
                 let before = (pending - 1) & !pending;

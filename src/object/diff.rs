@@ -19,6 +19,8 @@ pub(crate) fn differs(a: &Stored, b: &Stored, selection: &Selection) -> bool {
 fn differ_only_elsewhere(a: &Stored, b: &Stored, selection: &Selection) -> Option<()> {
     // For each open object, the text that ends in its current key. `None` stands for an array.
     let (mut keys, mut depth) = ([None::<&[u8]>; MAX_OPEN], 0usize);
+    // Templates are filled with the name.
+    same_own(a, b, Own::Name).then_some(())?;
     let mut others = b.tape.pieces();
     for piece in a.tape.pieces() {
         let other = others.next()?;

@@ -7,7 +7,7 @@
 
 use super::{
     node::{Items, Node},
-    tape::{Builder, FragmentId, Mark, Own, Piece, Sighting, Tape},
+    tape::{Builder, FragmentId, Hash, Mark, Own, OwnTexts, Piece, Sighting, Tape},
 };
 use crate::{
     json::{self, Invalid},
@@ -21,6 +21,8 @@ const TINY: usize = 5;
 /// How many members of the similar object are searched for a key, and how often that may fail in one container.
 const LOOKAHEAD: usize = 4;
 const MAX_MISSES: usize = 12;
+/// How many elements of the similar array are searched for one with the same name, and how often in one array.
+const MAX_NAMESAKES: usize = 16;
 
 /// The object that the input is compared with.
 #[derive(Clone, Copy)]
@@ -43,7 +45,11 @@ pub(super) fn encode<'a>(
         Similar::None => None,
     };
     let is_update = matches!(similar, Similar::PreviousVersion(_));
-    let mut encoder = Encoder { json, at: 0, tape, head, is_update, max_depth, lookups: 0 };
+    if let Similar::PreviousVersion(previous) = similar {
+        previous.pieces().prefetch();
+    }
+    let own = OwnTexts::new(head.name(), head.uid(), head.version());
+    let mut encoder = Encoder { json, at: 0, tape, own, is_update, max_depth, lookups: 0, stamps: 0 };
     encoder.value(guess, Place { level: 0, in_array: false, in_labels: false })?;
     if encoder.at != json.len() {
         return Err(encoder.syntax());
@@ -59,11 +65,13 @@ struct Encoder<'a> {
     json: &'a [u8],
     at: usize,
     tape: Builder<'a>,
-    head: &'a Head,
+    own: OwnTexts<'a>,
     is_update: bool,
     max_depth: usize,
     /// Counts visits to the dictionary. Where an update needed none, there is nothing new to merge.
     lookups: usize,
+    /// Counts timestamps and the like. A container with any is not shared whole: they would be the first to change.
+    stamps: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -151,11 +159,10 @@ impl<'a> Encoder<'a> {
             Some(Node::Literal(text)) if let Some(fit) = self.reuse_literal(text) => return Ok(fit),
             Some(Node::Packed(packed))
                 if self.is_update
-                    && let Some(len) = packed.starts(&self.json[self.at..]) =>
+                    && let Some(len) = packed.starts(&self.json[self.at..], self.own.get(Own::Name)) =>
             {
                 self.tape.packed(packed);
-                self.at += len;
-                return Ok(Fit::Apart);
+                return Ok(self.stamp(len));
             }
             _ => {}
         }
@@ -166,8 +173,7 @@ impl<'a> Encoder<'a> {
                 if !place.in_labels
                     && let Some(len) = self.tape.time(rest)
                 {
-                    self.at += len;
-                    return Ok(Fit::Apart);
+                    return Ok(self.stamp(len));
                 }
                 let len = json::checked_scalar_end(rest).ok_or(self.syntax())?;
                 Ok(self.scalar(len, guess, place))
@@ -175,12 +181,18 @@ impl<'a> Encoder<'a> {
         }
     }
 
+    /// Steps over something that has been stored and is the object's alone.
+    fn stamp(&mut self, len: usize) -> Fit {
+        self.at += len;
+        self.stamps += 1;
+        Fit::Apart
+    }
+
     fn scalar(&mut self, len: usize, guess: Option<Node<'a>>, place: Place) -> Fit {
         let text = &self.json[self.at..][..len];
         if let Some(own) = self.own_string(text, place) {
             self.tape.own(own);
-            self.at += len;
-            return Fit::Apart;
+            return self.stamp(len);
         }
         match self.token(len, true, !place.in_labels) {
             Fit::Common => agreement(text, guess),
@@ -190,13 +202,9 @@ impl<'a> Encoder<'a> {
 
     fn own_string(&self, text: &[u8], place: Place) -> Option<Own> {
         let [b'"', contents @ .., b'"'] = text else { return None };
-        let own = match place.level {
-            _ if contents == self.head.name().as_bytes() => Own::Name,
-            2 if contents == self.head.version().as_bytes() => Own::Version,
-            2 if contents == self.head.uid().as_bytes() => Own::Uid,
-            _ => return None,
-        };
-        (!contents.is_empty() && !contents.contains(&b'\\')).then_some(own)
+        // Elsewhere, a string that equals the resourceVersion does so by chance.
+        let candidates = if place.level == 2 { &[Own::Name, Own::Uid, Own::Version][..] } else { &[Own::Name] };
+        candidates.iter().copied().find(|&own| self.own.get(own) == Some(contents))
     }
 
     /// Stores the next `len` bytes, which are a valid scalar or a valid key with its colon.
@@ -214,7 +222,7 @@ impl<'a> Encoder<'a> {
             Sighting::Due(hash) | Sighting::Rare(hash) => hash,
         };
         let start = self.tape.mark();
-        if !(may_pack && self.tape.hex(text)) {
+        if !(may_pack && (self.tape.hex(text) || self.tape.template(text, self.own.get(Own::Name)))) {
             self.tape.literal(text);
         }
         self.tape.credit(hash, len, self.tape.len_between(start, self.tape.mark()));
@@ -228,6 +236,11 @@ impl<'a> Encoder<'a> {
 
     /// Stores an object or array that is not empty.
     fn nested(&mut self, opener: u8, guess: Option<Node<'a>>, place: Place) -> Result<Fit, Invalid> {
+        if let Some(Node::Tree(_, pieces)) = guess
+            && let Some(len) = self.tape.replay(pieces, &self.json[self.at..], &self.own, self.is_update)
+        {
+            return Ok(self.stamp(len));
+        }
         let start = self.position();
         let guesses = guess.and_then(|guess| guess.items(opener));
         // A container that varies in the similar object is likely to vary here, so looking it up would be wasted.
@@ -248,12 +261,9 @@ impl<'a> Encoder<'a> {
         let rest = &self.json[self.at..];
         let text = &rest[..json::value_end(rest).ok_or(self.syntax())?];
         self.lookups += 1;
-        let (shared, hash) = match self.tape.sight(text) {
+        let (shared, mut hash) = match self.tape.sight(text) {
             Sighting::Shared(id) => (Some(id), None),
-            Sighting::Due(hash) => {
-                self.validate(text, place.level)?;
-                (self.tape.admit(hash, text, true), None)
-            }
+            Sighting::Due(hash) => (self.admit_value(hash, text, place.level)?, None),
             Sighting::Rare(hash) => (None, Some(hash)),
         };
         if let Some(id) = shared {
@@ -262,7 +272,17 @@ impl<'a> Encoder<'a> {
             return Ok(agreement(text, guess));
         }
         if place.level < MAX_LEVEL {
+            let (admitted_before, stamps_before) = (self.tape.admitted_len(), self.stamps);
             self.container(opener, guesses.unwrap_or_default(), place)?;
+            hash = hash.filter(|_| self.stamps == stamps_before);
+            // The parts of an element can earn their place before the whole does, if its credit was overwritten.
+            let is_mostly_new = (self.tape.admitted_len() - admitted_before) * 3 >= text.len() * 2;
+            if let Some(hash) = hash.filter(|_| place.in_array && is_mostly_new)
+                && let Some(id) = self.admit_value(hash, text, place.level)?
+            {
+                self.tape.replace(start.mark, self.tape.mark(), id);
+                return Ok(agreement(text, guess));
+            }
             self.flatten_if_smaller(start);
         } else {
             self.validate(text, place.level)?;
@@ -273,6 +293,33 @@ impl<'a> Encoder<'a> {
             self.tape.credit(hash, text.len(), self.tape.len_between(start.mark, self.tape.mark()));
         }
         Ok(Fit::Apart)
+    }
+
+    /// Elements are mostly named by their first member, and some arrays have no fixed order. So if the element at this
+    /// position has another name, one with the same name is a better guess, and failing that none is.
+    fn namesake(&self, guess: Option<Node<'a>>, mut elements: Items<'a>) -> Option<Node<'a>> {
+        let (Some(tree @ Node::Tree(b'{', _)), Some(input)) = (guess, self.json[self.at..].strip_prefix(b"{")) else {
+            return guess;
+        };
+        let has_same_name = |mut members: Items<'a>| {
+            let (key, value) = members.next_member()?;
+            let rest = input.strip_prefix(key)?.strip_prefix(b":")?;
+            value.text().is_none_or(|text| rest.starts_with(text)).then_some(())
+        };
+        let starts_alike = |mut members: Items<'a>| {
+            members.take_piece(|piece| {
+                matches!(piece, Piece::Shared(first) if input.starts_with(first.text)).then_some(())
+            })
+        };
+        let others = std::iter::from_fn(|| elements.next_element())
+            .take(MAX_NAMESAKES)
+            .filter(|other| matches!(other, Node::Tree(..)) && other.items(b'{').and_then(starts_alike).is_some());
+        [tree].into_iter().chain(others).find(|element| element.items(b'{').and_then(has_same_name).is_some())
+    }
+
+    fn admit_value(&mut self, hash: Hash, text: &[u8], level: usize) -> Result<Option<FragmentId<'a>>, Invalid> {
+        self.validate(text, level)?;
+        Ok(self.tape.admit(hash, text, true))
     }
 
     fn validate(&mut self, text: &[u8], level: usize) -> Result<(), Invalid> {
@@ -297,7 +344,7 @@ impl<'a> Encoder<'a> {
         self.at += 1;
         let (mut run, mut all_common) = (Run { start: self.position(), end: self.position(), pieces: 0 }, true);
         let inside = Place { level: place.level + 1, in_array: opener == b'[', ..place };
-        let (mut misses, mut before_insertion) = (0, None);
+        let (all_guesses, mut misses, mut before_insertion) = (guesses, 0, None);
         loop {
             let start = self.position();
             let mut reused = self.reuse_piece(&mut guesses);
@@ -305,6 +352,10 @@ impl<'a> Encoder<'a> {
                 let mut guess = None;
                 if reused.is_none() {
                     (reused, guess) = self.realign(&mut guesses, &mut before_insertion);
+                    if reused.is_none() && matches!(guess, Some(Node::Tree(..))) && misses < MAX_NAMESAKES {
+                        misses += 1;
+                        guess = self.namesake(guess, all_guesses);
+                    }
                 }
                 (if let Some(fit) = reused { fit } else { self.value(guess, inside)? }, None)
             } else if let Some(fit) = reused {
@@ -388,13 +439,9 @@ impl<'a> Encoder<'a> {
         self.lookups += 1;
         let shared = match self.tape.sight(text) {
             Sighting::Shared(id) => Some(id),
-            Sighting::Due(hash) => {
-                if is_value {
-                    // Only for its depth: a run is no deeper than its pieces, but a container is.
-                    self.validate(text, 0)?;
-                }
-                self.tape.admit(hash, text, is_value)
-            }
+            Sighting::Due(hash) if is_value => self.admit_value(hash, text, 0)?,
+            // A run is no deeper than its pieces.
+            Sighting::Due(hash) => self.tape.admit(hash, text, false),
             Sighting::Rare(hash) => {
                 self.tape.credit(hash, text.len(), self.tape.len_between(start.mark, end.mark));
                 None

@@ -117,7 +117,7 @@ impl<'a> Field<'a> {
         match (self.node, self.object) {
             (Node::Tree(_, pieces), Some(object)) => object.write_value(pieces, &mut json),
             (Node::Own(own), Some(object)) => object.write_own(own, &mut json),
-            (Node::Packed(packed), _) => packed.unpack(&mut json),
+            (Node::Packed(packed), Some(object)) => packed.unpack(object.own_bytes(Own::Name), &mut json, |_, _| {}),
             (node, _) => return node.text().unwrap_or_default().into(),
         }
         json.into()

@@ -184,7 +184,7 @@ impl Stored {
 
     /// Appends the JSON, and reports where in `out` each shared text went, with a number that stands for that text.
     /// The number keeps its meaning while any object that was reported with it is alive.
-    pub fn write_json_noting_shared(&self, out: &mut Vec<u8>, mut note: impl FnMut(u32, Range<usize>)) {
+    pub fn write_json_noting_shared(&self, out: &mut Vec<u8>, mut note: impl FnMut(u64, Range<usize>)) {
         match self.spacing() {
             [] => self.write_pieces(self.tape.pieces(), out, &mut note),
             _ => out.extend(self.json()),
@@ -192,7 +192,7 @@ impl Stored {
     }
 
     #[inline]
-    fn write_pieces(&self, pieces: Pieces<'_>, out: &mut Vec<u8>, mut note_shared: impl FnMut(u32, Range<usize>)) {
+    fn write_pieces(&self, pieces: Pieces<'_>, out: &mut Vec<u8>, mut note_shared: impl FnMut(u64, Range<usize>)) {
         let (mut depth, mut after_value) = (0usize, false);
         for piece in pieces {
             if after_value && !matches!(piece, Piece::Close(_)) {
@@ -200,11 +200,11 @@ impl Stored {
             }
             match piece {
                 Piece::Shared(fragment) => {
-                    note_shared(fragment.id.number(), out.len()..out.len() + fragment.text.len());
+                    note_shared(fragment.id.number().into(), out.len()..out.len() + fragment.text.len());
                     out.extend_from_slice(fragment.text);
                 }
                 Piece::Literal(text) => out.extend_from_slice(text),
-                Piece::Packed(packed) => packed.unpack(out),
+                Piece::Packed(packed) => packed.unpack(self.own_bytes(Own::Name), out, &mut note_shared),
                 Piece::Own(own) => self.write_own(own, out),
                 Piece::Open(opener) => {
                     depth += 1;

@@ -30,6 +30,7 @@ pub(in crate::object) struct Builder<'a> {
     witness: u8,
     /// New fragments. The builder holds one count on each, so those that end up unused are freed with it.
     admitted: Vec<u32>,
+    admitted_len: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -48,6 +49,7 @@ impl<'a> Builder<'a> {
             json_len: json_len32,
             witness,
             admitted: Vec::new(),
+            admitted_len: 0,
         })
     }
 
@@ -89,6 +91,24 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Copies the container at `pieces` if `input` starts with it, and returns its length there.
+    #[inline]
+    pub fn replay(&mut self, pieces: Pieces<'_>, input: &[u8], own: &OwnTexts<'_>, is_update: bool) -> Option<usize> {
+        assert!(std::ptr::eq(pieces.fragments, &self.dictionary.fragments), "pieces of another dictionary");
+        let start = self.bytes.len();
+        let replay = if is_update { Pieces::replay::<true> } else { Pieces::replay::<false> };
+        let len = replay(pieces, input, own, &mut self.bytes);
+        if len.is_none() {
+            self.bytes.truncate(start);
+        }
+        len
+    }
+
+    /// How much text this builder has added to the dictionary.
+    pub fn admitted_len(&self) -> usize {
+        self.admitted_len
+    }
+
     /// Puts one fragment in place of the pieces between two marks.
     pub fn replace(&mut self, start: Mark, end: Mark, fragment: FragmentId<'_>) {
         let len = self.bytes.len();
@@ -119,6 +139,7 @@ impl<'a> Builder<'a> {
         });
     }
 
+    /// The piece must be of a tape of this dictionary.
     #[inline]
     pub fn packed(&mut self, packed: Packed<'_>) {
         self.bytes.extend_from_slice(packed.bytes());
@@ -129,6 +150,26 @@ impl<'a> Builder<'a> {
     pub fn time(&mut self, text: &[u8]) -> Option<usize> {
         self.bytes.extend_from_slice(&packed::pack_time(text)?);
         Some(packed::TIME_LEN)
+    }
+
+    /// Stores a valid string by its template, if that is shared or has earned to be.
+    pub fn template(&mut self, text: &[u8], name: Option<&[u8]>) -> bool {
+        let Some((template, words)) = template::split(text, name) else { return false };
+        let shared = match self.sight(&template) {
+            Sighting::Shared(fragment) => Some(fragment),
+            Sighting::Due(hash) => self.admit(hash, &template, false),
+            Sighting::Rare(hash) => {
+                self.credit(hash, template.len(), text.len() - words.len());
+                None
+            }
+        };
+        if let Some(fragment) = shared {
+            self.bytes.push(TEMPLATE);
+            self.bytes.extend_from_slice(&fragment.id.to_le_bytes());
+            self.bytes.push(words.len() as u8);
+            self.bytes.extend_from_slice(&words);
+        }
+        shared.is_some()
     }
 
     /// Packs `text` if it is a UUID or ends in a digest.
@@ -160,6 +201,7 @@ impl<'a> Builder<'a> {
     pub fn admit(&mut self, hash: Hash, text: &[u8], is_value: bool) -> Option<FragmentId<'a>> {
         let id = self.ledger.admit(self.dictionary, hash.0, text, is_value)?;
         self.admitted.push(id);
+        self.admitted_len += text.len();
         Some(self.fragment(id))
     }
 

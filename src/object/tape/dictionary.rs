@@ -2,7 +2,7 @@
 
 use super::{
     Tape, for_each_id,
-    fragments::{self, CAPACITY, Fragments, SLOT_BYTES, locate},
+    fragments::{self, CAPACITY, Fragments, SEGMENTS, SLOT_BYTES, locate},
     sightings::Sightings,
 };
 use crate::sync::Mutex;
@@ -35,27 +35,26 @@ pub(crate) struct Dictionary {
 pub(super) struct Ledger {
     /// The ids in use, by the hash of their text.
     ids: HashTable<u32>,
-    segments: Vec<Segment>,
+    /// By id, up to the end of the last segment in use. For a free slot, the next free one of its segment.
+    counts: Vec<u32>,
+    segments: [Segment; SEGMENTS],
     pub sightings: Sightings,
     /// No fragment is nested deeper.
     pub deepest: usize,
     pub usage: Usage,
 }
 
-/// Empty while its slots are not allocated.
 #[derive(Default)]
 struct Segment {
-    /// For a slot in use, its count. For a free one, the next free slot.
-    counts: Vec<u32>,
     first_free: u32,
-    used: usize,
+    used: u32,
 }
 
 impl Dictionary {
     pub fn usage(&self) -> Usage {
         let ledger = self.ledger.lock();
-        let slots: usize = ledger.segments.iter().map(|segment| segment.counts.len()).sum();
-        let tables = ledger.ids.allocation_size() + ledger.sightings.bytes() + slots * (SLOT_BYTES + size_of::<u32>());
+        let slots = ledger.counts.len() * (SLOT_BYTES + size_of::<u32>());
+        let tables = ledger.ids.allocation_size() + ledger.sightings.bytes() + slots;
         Usage { dictionary_bytes: ledger.usage.dictionary_bytes + tables, ..ledger.usage }
     }
 
@@ -94,37 +93,32 @@ impl Ledger {
 
     /// Takes from the lowest segment with room, so that ids stay short and high segments empty out.
     fn allocate(&mut self) -> u32 {
-        let has_room = |(index, segment): (usize, &Segment)| segment.used < fragments::segment_len(index);
-        let index = self.segments.iter().enumerate().position(has_room).unwrap_or_else(|| {
-            self.segments.push(Segment::default());
-            self.segments.len() - 1
-        });
+        let is_full = |&(index, segment): &(usize, &Segment)| segment.used as usize == fragments::segment_len(index);
+        let index = self.segments.iter().enumerate().take_while(is_full).count();
         let segment = &mut self.segments[index];
         if segment.used == 0 {
-            segment.counts = (1..=fragments::segment_len(index) as u32).collect();
+            let ids = fragments::first_id(index)..fragments::first_id(index + 1);
+            self.counts.reserve_exact((ids.end as usize).saturating_sub(self.counts.len()));
+            self.counts.resize(self.counts.len().max(ids.end as usize), 0);
+            segment.first_free = ids.start;
+            ids.for_each(|id| self.counts[id as usize] = id + 1);
         }
-        let offset = segment.first_free;
-        segment.first_free = std::mem::replace(&mut segment.counts[offset as usize], 1);
+        let id = segment.first_free;
+        segment.first_free = std::mem::replace(&mut self.counts[id as usize], 1);
         segment.used += 1;
-        fragments::first_id(index) + offset
-    }
-
-    #[inline]
-    fn count(&mut self, id: u32) -> &mut u32 {
-        let (segment, offset) = locate(id);
-        &mut self.segments[segment].counts[offset]
+        id
     }
 
     /// A count that reaches its maximum stays there: a leak, where wrapping would free a fragment in use.
     #[inline]
     pub fn retain(&mut self, id: u32) {
-        let count = self.count(id);
+        let count = &mut self.counts[id as usize];
         *count = count.saturating_add(1);
     }
 
     #[inline]
     pub fn release(&mut self, dictionary: &Dictionary, id: u32) {
-        match self.count(id) {
+        match &mut self.counts[id as usize] {
             1 => self.remove(dictionary, id),
             &mut u32::MAX => {}
             count => *count -= 1,
@@ -141,12 +135,14 @@ impl Ledger {
         self.usage.dictionary_bytes -= unsafe { dictionary.fragments.get(id) }.0.len();
         // SAFETY: the lock is held, and the last count is being given up, so no tape can read the text.
         unsafe { dictionary.fragments.free(id) };
-        let (index, offset) = locate(id);
+        let index = locate(id).0;
         let segment = &mut self.segments[index];
-        segment.counts[offset] = std::mem::replace(&mut segment.first_free, offset as u32);
+        self.counts[id as usize] = std::mem::replace(&mut segment.first_free, id);
         segment.used -= 1;
         if segment.used == 0 {
-            *segment = Segment::default();
+            let in_use = self.segments.iter().rposition(|segment| segment.used > 0).map_or(0, |last| last + 1);
+            self.counts.truncate(fragments::first_id(in_use) as usize);
+            self.counts.shrink_to_fit();
             // SAFETY: the lock is held, and the last slot of the segment was just freed.
             unsafe { dictionary.fragments.free_segment(index) };
         }

@@ -21,11 +21,14 @@ mod builder;
 mod dictionary;
 mod fragments;
 mod packed;
+mod replay;
 mod sightings;
+mod template;
 
-pub(super) use builder::{Builder, Mark, Sighting};
+pub(super) use builder::{Builder, Hash, Mark, Sighting};
 pub(crate) use dictionary::{Dictionary, Usage};
 pub(super) use packed::Packed;
+pub(super) use replay::OwnTexts;
 
 use fragments::Fragments;
 use std::sync::Arc;
@@ -47,6 +50,8 @@ const OWN_VERSION: u8 = 0xf8;
 const TIME: u8 = 0xf9;
 const UUID: u8 = 0xfa;
 const HEX: u8 = 0xfb;
+/// Followed by a four-byte fragment id, and by the words that fill that template, after their length.
+const TEMPLATE: u8 = 0xfc;
 const UNKNOWN_LEN: u8 = u8::MAX;
 
 /// A string that the object keeps outside its tape.
@@ -158,11 +163,18 @@ impl<'a> Pieces<'a> {
         }
     }
 
+    /// Only for one of these pieces.
     #[inline(always)]
-    fn fragment(&self, id: u32) -> Piece<'a> {
+    fn packed(&self, piece: &'a [u8]) -> Packed<'a> {
+        Packed::new(piece, fragment_id(piece).map_or(&[], |id| self.fragment(id).text))
+    }
+
+    /// Only for an id in these pieces.
+    #[inline(always)]
+    fn fragment(&self, id: u32) -> Fragment<'a> {
         // SAFETY: the id is in a tape that is borrowed for 'a, so its count stays above zero that long.
         let (text, is_value) = unsafe { self.fragments.get(id) };
-        Piece::Shared(Fragment { id: FragmentId { owner: self.fragments, id }, text, is_value })
+        Fragment { id: FragmentId { owner: self.fragments, id }, text, is_value }
     }
 }
 
@@ -175,9 +187,8 @@ impl<'a> Iterator for Pieces<'a> {
         let (piece, rest) = self.rest.split_at(piece_len(self.rest));
         self.rest = rest;
         Some(match tag {
-            ..SHORT_LITERAL | LONG_SHARED => self.fragment(fragment_id(piece)?),
-            SHORT_LITERAL..=SHORT_LITERAL_LAST => Piece::Literal(&piece[1..]),
-            LONG_LITERAL => Piece::Literal(&piece[5..]),
+            ..SHORT_LITERAL | LONG_SHARED => Piece::Shared(self.fragment(fragment_id(piece)?)),
+            SHORT_LITERAL..=SHORT_LITERAL_LAST | LONG_LITERAL => Piece::Literal(literal_text(piece)),
             OPEN_OBJECT => Piece::Open(b'{'),
             OPEN_ARRAY => Piece::Open(b'['),
             CLOSE_OBJECT => Piece::Close(b'}'),
@@ -185,31 +196,50 @@ impl<'a> Iterator for Pieces<'a> {
             OWN_NAME => Piece::Own(Own::Name),
             OWN_UID => Piece::Own(Own::Uid),
             OWN_VERSION => Piece::Own(Own::Version),
-            _ => Piece::Packed(Packed::new(piece)),
+            _ => Piece::Packed(self.packed(piece)),
         })
     }
 }
 
+/// The length of a piece by its first byte, or zero if that does not say.
+const PIECE_LENS: [u8; 256] = {
+    let (mut lens, mut tag) = ([0; 256], 0);
+    while tag < lens.len() {
+        lens[tag] = match tag as u8 {
+            ..SHORT_LITERAL | OPEN_OBJECT | OPEN_ARRAY => 2,
+            tag @ SHORT_LITERAL..=SHORT_LITERAL_LAST => tag - SHORT_LITERAL + 2,
+            LONG_LITERAL | HEX | TEMPLATE => 0,
+            LONG_SHARED => 5,
+            TIME => 6,
+            UUID => 17,
+            _ => 1,
+        };
+        tag += 1;
+    }
+    lens
+};
+
 /// The length of the piece that `tape` starts with.
 #[inline(always)]
 fn piece_len(tape: &[u8]) -> usize {
-    match tape[0] {
-        ..SHORT_LITERAL | OPEN_OBJECT | OPEN_ARRAY => 2,
-        tag @ SHORT_LITERAL..=SHORT_LITERAL_LAST => usize::from(tag - SHORT_LITERAL) + 2,
-        LONG_LITERAL => 5 + u32::from_le_bytes([tape[1], tape[2], tape[3], tape[4]]) as usize,
-        LONG_SHARED => 5,
-        TIME => 6,
-        UUID => 17,
-        HEX => 3 + usize::from(tape[1]) + usize::from(tape[2]),
-        _ => 1,
+    match PIECE_LENS[usize::from(tape[0])] {
+        0 if tape[0] == HEX => 3 + usize::from(tape[1]) + usize::from(tape[2]),
+        0 if tape[0] == TEMPLATE => 6 + usize::from(tape[5]),
+        0 => 5 + u32::from_le_bytes([tape[1], tape[2], tape[3], tape[4]]) as usize,
+        len => len.into(),
     }
+}
+
+#[inline(always)]
+fn literal_text(piece: &[u8]) -> &[u8] {
+    &piece[if piece[0] == LONG_LITERAL { 5 } else { 1 }..]
 }
 
 #[inline(always)]
 fn fragment_id(tape: &[u8]) -> Option<u32> {
     match *tape {
         [high @ ..SHORT_LITERAL, low, ..] => Some(u16::from_be_bytes([high, low]).into()),
-        [LONG_SHARED, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
+        [LONG_SHARED | TEMPLATE, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
         _ => None,
     }
 }
@@ -217,10 +247,17 @@ fn fragment_id(tape: &[u8]) -> Option<u32> {
 /// Visits the fragment ids among whole pieces.
 #[inline]
 fn for_each_id(mut pieces: &[u8], mut visit: impl FnMut(u32)) {
-    while !pieces.is_empty() {
-        if let Some(id) = fragment_id(pieces) {
-            visit(id);
-        }
-        pieces = &pieces[piece_len(pieces)..];
+    loop {
+        pieces = match *pieces {
+            [high @ ..SHORT_LITERAL, low, ref rest @ ..] => {
+                visit(u16::from_be_bytes([high, low]).into());
+                rest
+            }
+            [] => return,
+            _ => {
+                fragment_id(pieces).into_iter().for_each(&mut visit);
+                &pieces[piece_len(pieces)..]
+            }
+        };
     }
 }

@@ -1,11 +1,22 @@
-//! Strings that are unique but regular, in fewer bytes: timestamps, UUIDs, and strings that end in a hex digest.
+//! Strings that are unique but regular, in fewer bytes: timestamps, UUIDs, strings that end in a hex digest,
+//! and filled templates.
 #![deny(unsafe_code)]
 
-use super::{HEX, TIME, UUID};
+use super::{HEX, TEMPLATE, TIME, UUID, template};
+use std::ops::Range;
 
 /// `"2026-01-02T03:04:05Z"`: where each pair of digits lies, and how many bits it is given.
 const TIME_TEMPLATE: [u8; 22] = *b"\"0000-00-00T00:00:00Z\"";
 const TIME_FIELDS: [(usize, u32); 7] = [(1, 7), (3, 7), (6, 4), (9, 5), (12, 5), (15, 6), (18, 6)];
+/// What can be added to each byte's distance from the template before its top bit is set.
+const TIME_HEADROOM: [u8; TIME_LEN] = {
+    let (mut headroom, mut at) = ([0x7f; TIME_LEN], 0);
+    while at < TIME_LEN {
+        headroom[at] -= if TIME_TEMPLATE[at] == b'0' { 9 } else { 0 };
+        at += 1;
+    }
+    headroom
+};
 const UUID_TEMPLATE: [u8; 38] = *b"\"00000000-0000-0000-0000-000000000000\"";
 const UUID_PAIRS: [usize; 16] = [1, 3, 5, 7, 10, 12, 15, 17, 20, 22, 25, 27, 29, 31, 33, 35];
 /// Shorter digests save too little.
@@ -22,22 +33,33 @@ const HEX_VALUES: [u8; 256] = {
     values
 };
 
-/// A packed piece, tag included.
+/// A packed piece, tag included, and the text of its template if it has one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::object) struct Packed<'a>(&'a [u8]);
+pub(in crate::object) struct Packed<'a>(&'a [u8], &'a [u8]);
 
 impl<'a> Packed<'a> {
-    pub(super) fn new(piece: &'a [u8]) -> Self {
-        Self(piece)
+    pub(super) fn new(piece: &'a [u8], template: &'a [u8]) -> Self {
+        Self(piece, template)
     }
 
     pub(super) fn bytes(self) -> &'a [u8] {
         self.0
     }
 
-    /// Appends the string with its quotes.
-    pub fn unpack(self, out: &mut Vec<u8>) {
+    /// Appends the string with its quotes, and reports the parts that are shared as [`Stored`](crate::object::Stored)
+    /// does. `name` is the object's.
+    #[inline]
+    pub fn unpack(self, name: &[u8], out: &mut Vec<u8>, mut note_shared: impl FnMut(u64, Range<usize>)) {
         match *self.0 {
+            [TEMPLATE, a, b, c, d, _, ref words @ ..] => {
+                for (position, part) in (1..).zip(template::parts(self.1, words, name)) {
+                    if position % 2 == 1 && !part.is_empty() {
+                        let number = position << 32 | u64::from(u32::from_le_bytes([a, b, c, d]));
+                        note_shared(number, out.len()..out.len() + part.len());
+                    }
+                    out.extend_from_slice(part);
+                }
+            }
             [TIME, a, b, c, d, e] => {
                 let (mut text, mut bits) = (TIME_TEMPLATE, u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]));
                 for (at, width) in TIME_FIELDS.into_iter().rev() {
@@ -61,8 +83,13 @@ impl<'a> Packed<'a> {
 
     /// Whether `text` starts with this string, and if so its length.
     #[inline]
-    pub fn starts(self, text: &[u8]) -> Option<usize> {
+    pub fn starts(self, text: &[u8], name: Option<&[u8]>) -> Option<usize> {
         match *self.0 {
+            [TEMPLATE, _, _, _, _, _, ref words @ ..] => {
+                let rest =
+                    template::parts(self.1, words, name?).try_fold(text, |rest, part| rest.strip_prefix(part))?;
+                Some(text.len() - rest.len())
+            }
             [TIME, ..] => (pack_time(text)? == self.0).then_some(TIME_TEMPLATE.len()),
             [UUID, ref bytes @ ..] => text.starts_with(&Self::uuid_text(bytes)).then_some(UUID_TEMPLATE.len()),
             [_, start_len, _, ref rest @ ..] => {
@@ -108,18 +135,31 @@ pub(super) const TIME_LEN: usize = TIME_TEMPLATE.len();
 /// The piece for the quoted timestamp that `text` starts with.
 #[inline]
 pub(super) fn pack_time(text: &[u8]) -> Option<[u8; 6]> {
-    let text = text.first_chunk::<TIME_LEN>()?;
-    if [20, 21, 0, 5, 8, 11, 14, 17].iter().any(|&at| text[at] != TIME_TEMPLATE[at]) {
-        return None;
-    }
-    let (mut bits, mut fits) = (0u64, true);
+    let text = text.first_chunk::<TIME_LEN>().filter(|text| text[20] == b'Z')?;
+    // Eight bytes at a time: without the template, digits are 0 to 9 and the rest is zero.
+    let mut misfits = 0;
+    let mut pairs_from = |at: usize| {
+        let word = |bytes: &[u8; TIME_LEN]| u64::from_le_bytes(bytes[at..].first_chunk().copied().unwrap_or_default());
+        let digits = word(text) ^ word(&TIME_TEMPLATE);
+        misfits |= (digits | digits.wrapping_add(word(&TIME_HEADROOM))) & 0x8080_8080_8080_8080;
+        digits.wrapping_mul(10).wrapping_add(digits >> 8)
+    };
+    let pairs = [pairs_from(0), pairs_from(8), pairs_from(14)];
+    let mut bits = 0u64;
     for (at, width) in TIME_FIELDS {
-        let (tens, ones) = (u64::from(text[at].wrapping_sub(b'0')), u64::from(text[at + 1].wrapping_sub(b'0')));
-        fits &= (tens < 10) & (ones < 10) & (tens * 10 + ones < 1 << width);
-        bits = bits << width | (tens * 10 + ones);
+        let (word, start) = if at < 8 {
+            (0, 0)
+        } else if at < 15 {
+            (1, 8)
+        } else {
+            (2, 14)
+        };
+        let field = pairs[word] >> ((at - start) * 8) & 0xff;
+        misfits |= field >> width;
+        bits = bits << width | field;
     }
     let [a, b, c, d, e, ..] = bits.to_le_bytes();
-    fits.then_some([TIME, a, b, c, d, e])
+    (misfits == 0).then_some([TIME, a, b, c, d, e])
 }
 
 /// Appends the piece for a quoted UUID or digest, if `text` is one.

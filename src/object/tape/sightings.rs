@@ -8,9 +8,9 @@
 
 use super::dictionary::FRAGMENT_OVERHEAD;
 
-/// The table has one entry for this much JSON in the cache, up to `MAX_ENTRIES`.
-const JSON_PER_ENTRY: usize = 128;
-const MAX_ENTRIES: usize = 16 * 1024;
+/// The table has one bucket for this much JSON in the cache, up to `MAX_BUCKETS`.
+const JSON_PER_BUCKET: usize = 512;
+const MAX_BUCKETS: usize = 4096;
 /// The credit that stands for the whole cost of an entry.
 const FULL_CREDIT: usize = 256;
 const ENOUGH_CREDIT: u8 = (FULL_CREDIT / 2) as u8;
@@ -23,13 +23,16 @@ struct Entry {
     credit: u8,
 }
 
+/// The newest entry is first. With one to a bucket, two frequent texts could evict each other for ever.
+type Bucket = [Entry; 4];
+
 #[derive(Default)]
 pub(super) struct Sightings {
-    entries: Vec<Entry>,
+    buckets: Vec<Bucket>,
 }
 
 fn wanted_len(json_bytes: usize) -> usize {
-    (json_bytes / JSON_PER_ENTRY).min(MAX_ENTRIES).next_power_of_two()
+    (json_bytes / JSON_PER_BUCKET).min(MAX_BUCKETS).next_power_of_two()
 }
 
 fn fingerprint(hash: u64) -> u16 {
@@ -38,56 +41,56 @@ fn fingerprint(hash: u64) -> u16 {
 
 impl Sightings {
     pub fn bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<Entry>()
+        self.buckets.capacity() * size_of::<Bucket>()
     }
 
     /// Must be called before the table is used.
     pub fn grow_to(&mut self, json_bytes: usize) {
         let wanted = wanted_len(json_bytes);
-        if self.entries.is_empty() {
-            self.entries = vec![Entry::default(); wanted];
-        } else if wanted > self.entries.len() {
+        if self.buckets.is_empty() {
+            self.buckets = vec![Bucket::default(); wanted];
+        } else if wanted > self.buckets.len() {
             // With a copy in each place that its hash may lead to, every entry is still found.
-            self.entries = self.entries.repeat(wanted / self.entries.len());
+            self.buckets = self.buckets.repeat(wanted / self.buckets.len());
         }
     }
 
     #[inline]
     pub fn shrink_to(&mut self, json_bytes: usize) {
         let wanted = wanted_len(json_bytes);
-        if wanted * 4 <= self.entries.len() {
-            self.entries.truncate(wanted);
-            self.entries.shrink_to_fit();
+        if wanted * 4 <= self.buckets.len() {
+            self.buckets.truncate(wanted);
+            self.buckets.shrink_to_fit();
         }
     }
 
     #[inline]
-    fn entry(&mut self, hash: u64) -> &mut Entry {
-        let mask = self.entries.len() - 1;
-        &mut self.entries[hash as usize & mask]
+    fn bucket(&mut self, hash: u64) -> &mut Bucket {
+        let mask = self.buckets.len() - 1;
+        &mut self.buckets[hash as usize & mask]
     }
 
     /// Whether to share the text now. If so its credit is spent.
     #[inline]
     pub fn redeem(&mut self, hash: u64, witness: u8) -> bool {
-        let entry = self.entry(hash);
-        let is_due =
-            entry.fingerprint == fingerprint(hash) && entry.witness != witness && entry.credit >= ENOUGH_CREDIT;
-        if is_due {
-            *entry = Entry::default();
-        }
-        is_due
+        let is_due = |entry: &&mut Entry| {
+            entry.fingerprint == fingerprint(hash) && entry.witness != witness && entry.credit >= ENOUGH_CREDIT
+        };
+        self.bucket(hash).iter_mut().find(is_due).map(std::mem::take).is_some()
     }
 
     /// Notes that a text of `text_len` bytes cost its object `wasted` bytes more than a reference would have.
     #[inline]
     pub fn credit(&mut self, hash: u64, witness: u8, text_len: usize, wasted: usize) {
         let earned = wasted.saturating_mul(FULL_CREDIT).div_ceil(text_len + FRAGMENT_OVERHEAD).min(255) as u8;
-        let entry = self.entry(hash);
-        if entry.fingerprint != fingerprint(hash) {
-            *entry = Entry { fingerprint: fingerprint(hash), witness, credit: earned };
-        } else if entry.witness != witness {
-            (entry.witness, entry.credit) = (witness, entry.credit.saturating_add(earned));
+        let bucket = self.bucket(hash);
+        match bucket.iter_mut().find(|entry| entry.fingerprint == fingerprint(hash)) {
+            Some(entry) if entry.witness == witness => {}
+            Some(entry) => (entry.witness, entry.credit) = (witness, entry.credit.saturating_add(earned)),
+            None => {
+                *bucket =
+                    [Entry { fingerprint: fingerprint(hash), witness, credit: earned }, bucket[0], bucket[1], bucket[2]]
+            }
         }
     }
 }

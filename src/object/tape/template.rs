@@ -1,0 +1,88 @@
+//! Long strings that differ between objects only in the object's name and in words with digits, as ids, URLs and
+//! embedded JSON do. What is left without those is a template, and can be shared.
+#![deny(unsafe_code)]
+
+use wide::u8x16;
+
+/// Marks in a template. JSON strings have no control characters, so no text is mistaken for a template.
+const NAME: u8 = 1;
+const WORD: u8 = 2;
+/// Ends each word among the words of one string.
+const WORD_END: u8 = 0;
+const WORTHWHILE: std::ops::Range<usize> = 40..64 * 1024;
+const MAX_WORDS_LEN: usize = u8::MAX as usize;
+/// A shorter name would be found by chance.
+const MIN_NAME: usize = 6;
+
+/// The template of a valid quoted string, and the words that fill it, if most of the string is template.
+pub(super) fn split(text: &[u8], name: Option<&[u8]>) -> Option<(Vec<u8>, Vec<u8>)> {
+    if !WORTHWHILE.contains(&text.len()) || text[0] != b'"' {
+        return None;
+    }
+    let (mut template, mut words, mut at) = (Vec::with_capacity(text.len()), Vec::with_capacity(MAX_WORDS_LEN), 0);
+    if let Some(name) = name.filter(|name| name.len() >= MIN_NAME) {
+        while let Some(found) = find_name(&text[at..], name).map(|found| at + found) {
+            take_words(&text[at..found], &mut template, &mut words)?;
+            template.push(NAME);
+            at = found + name.len();
+        }
+    }
+    take_words(&text[at..], &mut template, &mut words)?;
+    ((at > 0 || !words.is_empty()) && words.len() * 2 < text.len()).then_some((template, words))
+}
+
+/// `memmem` would spend longer on preparing for the name than on searching a string of this size.
+fn find_name(text: &[u8], name: &[u8]) -> Option<usize> {
+    let (firsts, lasts) = (text.get(..text.len().checked_sub(name.len() - 1)?)?, &text[name.len() - 1..]);
+    let is_match = |&at: &usize| text[at..].starts_with(name);
+    let lanes = firsts.as_chunks().0.iter().zip(lasts.as_chunks().0).enumerate();
+    let is = |lane: &[u8; 16], byte| u8x16::from_array(*lane).simd_eq(u8x16::splat(byte));
+    let mut likely = lanes.filter(|(_, (first, last))| (is(first, name[0]) & is(last, name[name.len() - 1])).any());
+    let in_lanes =
+        likely.find_map(|(lane, _)| (lane * 16..lane * 16 + 16).find(|at| text[*at] == name[0] && is_match(at)));
+    in_lanes.or_else(|| (firsts.len() / 16 * 16..firsts.len()).find(|at| text[*at] == name[0] && is_match(at)))
+}
+
+fn find_digit(text: &[u8]) -> Option<usize> {
+    let (lanes, tail) = text.as_chunks::<16>();
+    let digits = |lane: &[u8; 16]| {
+        let value = u8x16::from_array(*lane) - u8x16::splat(b'0');
+        value.min(u8x16::splat(9)).simd_eq(value).to_bitmask()
+    };
+    match lanes.iter().map(digits).enumerate().find(|(_, digits)| *digits != 0) {
+        Some((lane, digits)) => Some(lane * 16 + digits.trailing_zeros() as usize),
+        None => Some(lanes.len() * 16 + tail.iter().position(u8::is_ascii_digit)?),
+    }
+}
+
+fn take_words(mut text: &[u8], template: &mut Vec<u8>, words: &mut Vec<u8>) -> Option<()> {
+    while let Some(digit) = find_digit(text) {
+        let start = text[..digit].iter().rposition(|byte| !byte.is_ascii_alphanumeric()).map_or(0, |before| before + 1);
+        let end = digit + text[digit..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        if words.len() + end - start >= MAX_WORDS_LEN {
+            return None;
+        }
+        template.extend_from_slice(&text[..start]);
+        template.push(WORD);
+        words.extend_from_slice(&text[start..end]);
+        words.push(WORD_END);
+        text = &text[end..];
+    }
+    template.extend_from_slice(text);
+    Some(())
+}
+
+/// The parts of the string in order, starting with one from the template and alternating with what fills it.
+#[inline]
+pub(super) fn parts<'a>(template: &'a [u8], words: &'a [u8], name: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    let (mut words, mut rest, mut filling) = (words.split(|&byte| byte == WORD_END), Some(template), None);
+    std::iter::from_fn(move || {
+        filling.take().or_else(|| {
+            let template = rest.take()?;
+            let Some(mark) = memchr::memchr2(NAME, WORD, template) else { return Some(template) };
+            filling = if template[mark] == NAME { Some(name) } else { words.next() };
+            rest = Some(&template[mark + 1..]);
+            Some(&template[..mark])
+        })
+    })
+}
