@@ -19,5 +19,5 @@ pub use paths::Paths;
 pub(crate) use paths::{PathNode, array_index, segments};
 pub(crate) use project::{Selection, fingerprint, prune};
 pub(crate) use spacing::{compact, restore_spacing};
-pub(crate) use string::{is_key, unescape};
+pub(crate) use string::{has_backslash, is_key, unescape};
 pub(crate) use validate::{Invalid, checked_scalar_end, checked_string_end, validate};

@@ -65,16 +65,16 @@ impl Nesting {
     fn step(&mut self, masks: Masks, len: usize, prefix_xor: impl Fn(u64) -> u64) -> Option<usize> {
         let mut quotes = masks.quotes;
         if masks.backslashes | self.escaped != 0 {
-            // Backslashes are rare enough that visiting each is as fast as carry tricks.
-            let mut pending = masks.backslashes & !self.escaped;
-            quotes &= !self.escaped;
-            self.escaped = 0;
-            while pending != 0 {
-                let backslash = pending & pending.wrapping_neg();
-                self.escaped = backslash >> (len - 1);
-                quotes &= !(backslash << 1);
-                pending &= !(backslash | backslash << 1);
-            }
+            // A run of backslashes escapes the next byte if its length is odd, that is, if that byte and the start of
+            // the run differ in parity. Adding the start to the run carries to that byte.
+            const EVEN: u64 = 0x5555_5555_5555_5555;
+            let runs = masks.backslashes & !self.escaped;
+            let starts = runs & !(runs << 1);
+            let after_even_start = runs.wrapping_add(starts & EVEN) & !runs;
+            let (after_odd_start, ends_mid_escape) = runs.overflowing_add(starts & !EVEN);
+            let escaped = (after_even_start & !EVEN) | (after_odd_start & !runs & EVEN) | self.escaped;
+            quotes &= !escaped;
+            self.escaped = if len == BLOCK { ends_mid_escape.into() } else { escaped >> len & 1 };
         }
         let in_string = prefix_xor(quotes) ^ self.in_string;
         self.in_string = 0u64.wrapping_sub(in_string >> 63);

@@ -18,6 +18,12 @@ pub(super) fn next_special(bytes: &[u8], mut at: usize) -> Option<usize> {
     bytes[at..].iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..0x20)).map(|offset| at + offset)
 }
 
+/// Without an early exit, so that it is vectorised in place: these texts are short.
+#[inline]
+pub(crate) fn has_backslash(text: &[u8]) -> bool {
+    text.iter().fold(false, |found, &byte| found | (byte == b'\\'))
+}
+
 fn contents(quoted: &[u8]) -> Option<&[u8]> {
     quoted.strip_prefix(b"\"")?.strip_suffix(b"\"")
 }
@@ -25,14 +31,16 @@ fn contents(quoted: &[u8]) -> Option<&[u8]> {
 /// The text of a quoted string, if it needs no conversion.
 #[inline]
 fn borrow_str(quoted: &[u8]) -> Option<&str> {
-    str::from_utf8(contents(quoted).filter(|text| !text.contains(&b'\\'))?).ok()
+    str::from_utf8(contents(quoted).filter(|text| !has_backslash(text))?).ok()
 }
 
 /// Whether a quoted string spells `name`.
 #[inline]
 pub(crate) fn is_key(quoted: &[u8], name: &str) -> bool {
     match contents(quoted) {
-        Some(text) if text.is_ascii() && !text.contains(&b'\\') => text == name.as_bytes(),
+        Some(text) if text.iter().fold(true, |plain, &byte| plain & (byte != b'\\') & byte.is_ascii()) => {
+            text == name.as_bytes()
+        }
         _ => unescape(quoted).is_some_and(|text| text == name),
     }
 }

@@ -216,18 +216,18 @@ impl Driver {
         let (source, options) = (&self.source, &self.machine.options);
         let response = Response::new(source.open(&request, options, self.machine.response_timeout()).await?);
         self.last_heard.note();
-        let limit = self.machine.options.max_object_bytes;
+        let (limit, is_cluster_scoped) = (self.machine.options.max_object_bytes, self.source.is_cluster_scoped);
         let watch = |response, timeout, initial| {
             Reading::Watch(Watch {
                 response,
-                decoder: WatchDecoder::new(limit),
+                decoder: WatchDecoder::new(limit).cluster_scoped(is_cluster_scoped),
                 ends_at: time::after(timeout),
                 initial,
             })
         };
         let list = |response, is_version_check| Reading::List {
             response,
-            decoder: Box::new(ListDecoder::new(limit)),
+            decoder: Box::new(ListDecoder::new(limit).cluster_scoped(is_cluster_scoped)),
             is_version_check,
         };
         let step;

@@ -12,9 +12,9 @@ use crate::{
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode, header};
 use http_body::Body as _;
-use kube_client::{Api, Client, Resource, client::Body};
+use kube_client::{Api, Client, Resource, client::Body, core::ClusterResourceScope};
 use std::{
-    any::Any,
+    any::{Any, type_name},
     future::poll_fn,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
@@ -34,11 +34,15 @@ pub(crate) struct Source {
     client: Client,
     pub path: String,
     pub metadata_only: bool,
+    pub(super) is_cluster_scoped: bool,
 }
 
 impl Source {
     pub fn new<K: Resource>(api: Api<K>) -> Self {
-        Self { path: api.resource_url().to_owned(), client: api.into_client(), metadata_only: K::metadata_api() }
+        // By name, since `TypeId` would need a bound that kube's `watcher` lacks. A miss only costs speed.
+        let is_cluster_scoped = type_name::<K::Scope>() == type_name::<ClusterResourceScope>();
+        let path = api.resource_url().to_owned();
+        Self { path, client: api.into_client(), metadata_only: K::metadata_api(), is_cluster_scoped }
     }
 
     /// The `apiVersion` and `kind` that events must have, if the Rust type alone says so.

@@ -13,8 +13,8 @@ pub(crate) struct Item {
 }
 
 impl Item {
-    pub fn new(json: Bytes, oversized: bool) -> Self {
-        Self { head: Head::read(&json), json, oversized }
+    pub(super) fn new(json: Bytes, oversized: bool, is_cluster_scoped: bool) -> Self {
+        Self { head: Head::read_scoped(&json, is_cluster_scoped), json, oversized }
     }
 }
 
@@ -46,14 +46,19 @@ impl Head {
         Self { text, name_start, ends }
     }
 
-    /// Reads as far as the end of `metadata`; servers put `kind` and `apiVersion` before it.
+    /// Reads no further than the end of `metadata`; servers put `kind` and `apiVersion` before it.
     pub fn read(json: &[u8]) -> Self {
+        Self::read_scoped(json, false)
+    }
+
+    /// If the resource is known to have no namespaces, the bulk of `metadata` need not be searched for one.
+    pub(super) fn read_scoped(json: &[u8], is_cluster_scoped: bool) -> Self {
         let mut found: [Option<&[u8]>; 6] = [None; 6];
         let mut cursor = Cursor::new(json);
         cursor.eat(b'{');
-        let mut in_metadata = false;
-        while let Some(key) = cursor.key() {
-            let escaped = if key.contains(&b'\\') { json::unescape(key) } else { None };
+        let (mut in_metadata, mut is_complete) = (false, false);
+        while !is_complete && let Some(key) = cursor.key() {
+            let escaped = if json::has_backslash(key) { json::unescape(key) } else { None };
             let field = match (in_metadata, escaped.as_deref().map_or(&key[1..key.len() - 1], str::as_bytes)) {
                 (false, b"metadata") if cursor.eat(b'{') => {
                     in_metadata = true;
@@ -70,9 +75,10 @@ impl Head {
             let Some(value) = cursor.value() else { return Self::default() };
             if let Some(field) = field {
                 found[field] = Some(value);
+                is_complete = found[usize::from(is_cluster_scoped)..4].iter().all(Option::is_some);
             }
         }
-        if !(in_metadata && cursor.eat(b'}')) {
+        if !(is_complete || (in_metadata && cursor.eat(b'}'))) {
             // The namespace may lie beyond whatever stopped the scan, so the name alone would mislead.
             found[1] = None;
         }

@@ -42,6 +42,7 @@ enum Expect {
 pub(crate) struct ListDecoder {
     cutter: Cutter,
     max_object: usize,
+    is_cluster_scoped: bool,
     expect: Expect,
     key: String,
     page: Page,
@@ -60,6 +61,7 @@ impl ListDecoder {
             // The list's own metadata must be readable however small the objects are limited to be.
             cutter: Cutter::new(max_object.max(MAX_ERROR_BODY)),
             max_object,
+            is_cluster_scoped: false,
             expect: Expect::Start,
             key: String::new(),
             page: Page::default(),
@@ -68,6 +70,11 @@ impl ListDecoder {
             others: Vec::new(),
             held: VecDeque::new(),
         }
+    }
+
+    /// Says that the resource has no namespaces, which makes objects quicker to identify.
+    pub fn cluster_scoped(self, is_cluster_scoped: bool) -> Self {
+        Self { is_cluster_scoped, ..self }
     }
 
     /// Takes the next frame, once [`Self::next`] has returned `None`.
@@ -105,7 +112,7 @@ impl ListDecoder {
                 _ => {
                     self.expect = Expect::AfterItem;
                     let oversized = cut.oversized || cut.json.len() > self.max_object;
-                    let item = Item::new(cut.json, oversized);
+                    let item = Item::new(cut.json, oversized, self.is_cluster_scoped);
                     if self.held.is_empty() && missing_type(&item) == (false, false) {
                         return Ok(Some(ListPart::Item(item)));
                     }

@@ -27,6 +27,7 @@ pub(crate) enum WatchPart {
 pub(crate) struct WatchDecoder {
     cutter: Cutter,
     max_object: usize,
+    is_cluster_scoped: bool,
     /// Whether the end of a line may be taken for the end of an event, which saves scanning it.
     trusts_lines: bool,
     /// The frame as it was before the last event, and where that event's object lay, if it was cut by its line.
@@ -35,7 +36,18 @@ pub(crate) struct WatchDecoder {
 
 impl WatchDecoder {
     pub fn new(max_object: usize) -> Self {
-        Self { cutter: Cutter::new(max_object.saturating_add(ENVELOPE)), max_object, trusts_lines: true, guess: None }
+        Self {
+            cutter: Cutter::new(max_object.saturating_add(ENVELOPE)),
+            max_object,
+            is_cluster_scoped: false,
+            trusts_lines: true,
+            guess: None,
+        }
+    }
+
+    /// Says that the resource has no namespaces, which makes objects quicker to identify.
+    pub fn cluster_scoped(self, is_cluster_scoped: bool) -> Self {
+        Self { is_cluster_scoped, ..self }
     }
 
     /// Takes the next frame, once [`Self::next`] has returned `None`.
@@ -94,7 +106,7 @@ impl WatchDecoder {
             self.trusts_lines = false;
             return None;
         }
-        let item = Item::new(frame.slice(object.clone()), false);
+        let item = Item::new(frame.slice(object.clone()), false, self.is_cluster_scoped);
         self.guess = Some((frame.clone(), object));
         frame.advance(newline + 1);
         Some(WatchPart::Event(kind, item))
@@ -102,7 +114,8 @@ impl WatchDecoder {
 
     fn open(&self, event: &Bytes, oversized: bool) -> Result<WatchPart, Malformed> {
         let (kind, object) = envelope(event).ok_or(Malformed("a watch event lacks its type or its object"))?;
-        let item = || Item::new(event.slice_ref(object), oversized || object.len() > self.max_object);
+        let item =
+            || Item::new(event.slice_ref(object), oversized || object.len() > self.max_object, self.is_cluster_scoped);
         Ok(match &*json::unescape(kind).unwrap_or_default() {
             "ADDED" => WatchPart::Event(EventType::Added, item()),
             "MODIFIED" => WatchPart::Event(EventType::Modified, item()),

@@ -2,6 +2,8 @@
 
 use super::*;
 
+const CACHE_LINE: usize = 64;
+
 /// The strings that [`Own`] pieces stand for, if they can be written between quotes as they are.
 #[derive(Clone, Copy)]
 pub(in crate::object) struct OwnTexts<'a>([Option<&'a [u8]>; 3]);
@@ -22,14 +24,8 @@ impl<'a> OwnTexts<'a> {
 impl Pieces<'_> {
     /// Asks the processor to fetch the fragments, which a walk would otherwise wait for one by one.
     pub fn prefetch(self) {
-        #[cfg(target_arch = "x86_64")]
-        for_each_id(self.rest, |id| {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            for line in self.fragment(id).text.chunks(64).take(4) {
-                // SAFETY: every x86-64 processor has the instruction, and it reads nothing.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
-            }
-        });
+        self.rest.chunks(CACHE_LINE).for_each(prefetch);
+        for_each_id(self.rest, |id| self.fragment(id).text.chunks(CACHE_LINE).take(4).for_each(prefetch));
     }
 
     /// If `input` starts with the container that opens here, appends its pieces to `out` and returns its length.
@@ -96,5 +92,14 @@ impl Pieces<'_> {
             }
             at += len;
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch(_line: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it reads nothing.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.as_ptr().cast());
     }
 }

@@ -43,20 +43,22 @@ fn find_name(text: &[u8], name: &[u8]) -> Option<usize> {
     in_lanes.or_else(|| (firsts.len() / 16 * 16..firsts.len()).find(|at| text[*at] == name[0] && is_match(at)))
 }
 
-fn find_digit(text: &[u8]) -> Option<usize> {
+/// The position of the first byte in `low..=high`.
+#[inline]
+fn find_between(text: &[u8], low: u8, high: u8) -> Option<usize> {
     let (lanes, tail) = text.as_chunks::<16>();
-    let digits = |lane: &[u8; 16]| {
-        let value = u8x16::from_array(*lane) - u8x16::splat(b'0');
-        value.min(u8x16::splat(9)).simd_eq(value).to_bitmask()
+    let matches = |lane: &[u8; 16]| {
+        let offset = u8x16::from_array(*lane) - u8x16::splat(low);
+        offset.min(u8x16::splat(high - low)).simd_eq(offset).to_bitmask()
     };
-    match lanes.iter().map(digits).enumerate().find(|(_, digits)| *digits != 0) {
-        Some((lane, digits)) => Some(lane * 16 + digits.trailing_zeros() as usize),
-        None => Some(lanes.len() * 16 + tail.iter().position(u8::is_ascii_digit)?),
+    match lanes.iter().map(matches).enumerate().find(|(_, found)| *found != 0) {
+        Some((lane, found)) => Some(lane * 16 + found.trailing_zeros() as usize),
+        None => Some(lanes.len() * 16 + tail.iter().position(|byte| (low..=high).contains(byte))?),
     }
 }
 
 fn take_words(mut text: &[u8], template: &mut Vec<u8>, words: &mut Vec<u8>) -> Option<()> {
-    while let Some(digit) = find_digit(text) {
+    while let Some(digit) = find_between(text, b'0', b'9') {
         let start = text[..digit].iter().rposition(|byte| !byte.is_ascii_alphanumeric()).map_or(0, |before| before + 1);
         let end = digit + text[digit..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
         if words.len() + end - start >= MAX_WORDS_LEN {
@@ -79,7 +81,7 @@ pub(super) fn parts<'a>(template: &'a [u8], words: &'a [u8], name: &'a [u8]) -> 
     std::iter::from_fn(move || {
         filling.take().or_else(|| {
             let template = rest.take()?;
-            let Some(mark) = memchr::memchr2(NAME, WORD, template) else { return Some(template) };
+            let Some(mark) = find_between(template, NAME, WORD) else { return Some(template) };
             filling = if template[mark] == NAME { Some(name) } else { words.next() };
             rest = Some(&template[mark + 1..]);
             Some(&template[..mark])
