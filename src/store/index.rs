@@ -1,6 +1,6 @@
 //! Secondary indexes: what they are, and the tables that answer them.
 
-use super::slots::trim;
+use super::slots::{CHUNK, trim};
 use crate::{
     error::{Error, catch},
     json::Paths,
@@ -116,8 +116,9 @@ pub(crate) type Filing = Vec<Vec<String>>;
 #[derive(Default)]
 pub(super) struct IndexTable {
     slots: HashMap<Arc<str>, BTreeSet<u32>, ahash::RandomState>,
-    /// What each slot is filed under, so that removal needs no second call of the function.
-    values: Vec<Filed>,
+    /// What each slot is filed under, so that removal needs no second call of the function. It is in chunks, so
+    /// that one object in a high slot does not keep room for all below it.
+    values: Vec<Option<Box<[Filed; CHUNK]>>>,
 }
 
 /// Most objects have one value, which then needs no allocation.
@@ -150,7 +151,8 @@ impl IndexTable {
 
     /// Files a slot under exactly these values, which are sorted and distinct.
     pub fn file(&mut self, slot: usize, values: Vec<String>) {
-        let previous = self.values.get(slot).map_or(&[][..], Filed::as_slice);
+        let chunk = self.values.get(slot / CHUNK).and_then(Option::as_deref);
+        let previous = chunk.map_or(&[][..], |chunk| chunk[slot % CHUNK].as_slice());
         if previous.iter().map(|value| &**value).eq(values.iter().map(String::as_str)) {
             return;
         }
@@ -160,15 +162,19 @@ impl IndexTable {
             }
         }
         let mut shared: Vec<_> = values.into_iter().map(|value| self.insert(slot, value)).collect();
-        if self.values.len() <= slot {
-            self.values.resize_with(slot + 1, Filed::default);
+        if self.values.len() <= slot / CHUNK {
+            self.values.resize_with(slot / CHUNK + 1, || None);
         }
-        self.values[slot] = match shared.len() {
+        let chunk = self.values[slot / CHUNK].get_or_insert_with(|| Box::new([const { Filed::None }; CHUNK]));
+        chunk[slot % CHUNK] = match shared.len() {
             0 => Filed::None,
             1 => Filed::One(shared.swap_remove(0)),
             _ => Filed::Many(shared.into()),
         };
-        trim(&mut self.values, |filed| matches!(filed, Filed::None));
+        if chunk.iter().all(|filed| matches!(filed, Filed::None)) {
+            self.values[slot / CHUNK] = None;
+            trim(&mut self.values, Option::is_none);
+        }
         if self.slots.len() <= self.slots.capacity() / 8 {
             self.slots.shrink_to(self.slots.len() * 2);
         }
