@@ -1,0 +1,12 @@
+//! Bounds on live heap and tasks. Each test has a thread and a current-thread runtime, and is counted alone.
+
+#[path = "../../examples/common/heap.rs"]
+mod heap;
+mod support;
+
+mod churn;
+mod footprint;
+mod incidents;
+mod limits;
+mod listeners;
+mod observers;
