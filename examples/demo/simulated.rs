@@ -108,8 +108,8 @@ pub async fn run(screen: &mut Screen) -> Result<()> {
         if row <= STALLED_ROWS {
             healthy_row.await?;
         } else {
-            let reading = stalled_events.by_ref().for_each(|event| std::future::ready(stalled.take(&event)));
-            tokio::select! { outcome = healthy_row => outcome?, () = reading => {} }
+            let reading = follow(&mut stalled_events, &mut stalled, u64::MAX);
+            tokio::select! { outcome = healthy_row => outcome?, outcome = reading => outcome? }
             stalled.drain(&mut stalled_events);
         }
         sleep_until(due).await;

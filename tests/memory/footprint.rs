@@ -38,7 +38,7 @@ const SHAPES: [(&str, Shape); 9] = [
 async fn assert_within_the_bound(what: &str, objects: impl Iterator<Item = String>) {
     let (server, client) = server();
     let empty = freed_by_dropping(synced(builder(&client)).await).await;
-    let count = objects.map(|json| server.put_raw(&config_maps(), json).unwrap()).count();
+    let count = objects.inspect(|json| _ = server.put_raw(&config_maps(), json).unwrap()).count();
     let informer = synced(builder(&client)).await;
     let stats = informer.stats();
     assert_eq!(stats.objects, count);
