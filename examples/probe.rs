@@ -9,7 +9,7 @@ use kube::{
     Api, Client, Resource,
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
-use kube_informer::{Event, Informer, Listener, Shard};
+use kube_informer::{CacheFile, Event, Informer, Listener, Shard};
 use serde_json::json;
 use std::{error::Error, io::Write, process::ExitCode, time::Instant};
 
@@ -108,6 +108,9 @@ async fn run<K: Resource<DynamicType: 'static> + 'static>(api: Api<K>, flags: Fl
     if let Some(shard) = flags.shard {
         builder = builder.watch(|watch| watch.shard(shard));
     }
+    if let Some(path) = &flags.cache {
+        builder = builder.cache_file(CacheFile::new(path, "probe"));
+    }
     let informer = builder.spawn();
     let mut listener = informer.subscribe();
     let _stalled = flags.stall.then(|| {
@@ -120,6 +123,9 @@ async fn run<K: Resource<DynamicType: 'static> + 'static>(api: Api<K>, flags: Fl
     let (events, synced_at) = listen(&mut listener, &flags).await?;
     let (seconds, cpu_seconds) = (start.elapsed().as_secs_f64(), process::cpu_seconds() - start_cpu);
     let (heap, peak_rss) = (process::live_heap().saturating_sub(idle_heap), process::peak_rss());
+    if flags.cache.is_some() {
+        informer.save().await?;
+    }
     let objects = informer.store().list();
     let report = json!({
         "objects": objects.len(), "events": events, "syncSeconds": (synced_at - start).as_secs_f64(),

@@ -16,6 +16,7 @@ mod wire;
 pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
+pub use informer::CacheFile;
 pub use informer::{EventHandler, Health, Informer, InformerBuilder, Owner, Registration, Run, State, Stats};
 pub use informer::{Follower, MutationCache};
 pub use json::Paths;

@@ -2,6 +2,7 @@
 
 use super::{
     Informer, Run,
+    cache_file::{CacheFile, Keeper},
     health::{ErrorHandler, Monitor},
     lifecycle::Shared,
     mirror::Mirror,
@@ -28,6 +29,7 @@ pub struct InformerBuilder<K> {
     pub(super) pipeline: Pipeline,
     indexes: BTreeMap<String, Index<K>>,
     error_handler: Option<ErrorHandler>,
+    cache_file: Option<CacheFile>,
     pub(super) resync: Duration,
     pub(super) name: Option<String>,
 }
@@ -44,6 +46,7 @@ impl<K> InformerBuilder<K> {
             pipeline: Pipeline::default(),
             indexes: BTreeMap::new(),
             error_handler: None,
+            cache_file: None,
             resync: Duration::ZERO,
             name: None,
         }
@@ -125,6 +128,11 @@ impl<K> InformerBuilder<K> {
         Self { error_handler: Some(Arc::new(handler)), ..self }
     }
 
+    /// Starts from a file if it is there, and saves the cache to it periodically and at shutdown.
+    pub fn cache_file(self, file: CacheFile) -> Self {
+        Self { cache_file: Some(file), ..self }
+    }
+
     /// The [resync period](crate::ListenerOptions::resync) of listeners that set none. By default there is none.
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: period, ..self }
@@ -157,6 +165,7 @@ impl<K> InformerBuilder<K> {
         }
         self.watch.kind = self.watch.kind.or(self.static_kind);
         let mirror = Mirror {
+            keeper: self.cache_file.map(|file| Keeper::new(file, &self.source, &self.watch, &self.pipeline)),
             interner: Interner::with_max_depth(self.watch.max_depth),
             driver: Driver::new(self.source, self.watch),
             publisher: Publisher::new(cache),

@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum State {
-    /// The first snapshot is on its way, and nothing has failed yet.
+    /// The first snapshot from the server is on its way, and nothing has failed yet.
     #[default]
     Starting,
     /// The cache has a snapshot, and is watching for changes.
@@ -36,6 +36,9 @@ pub struct Health {
     pub last_error: Option<Error>,
     /// Time since the server last sent data or opened a watch. On a quiet watch it grows to the watch timeout.
     pub since_last_heard: Option<Duration>,
+    /// Set while the data is from a [`CacheFile`](crate::CacheFile) and not yet from the server: the time since a
+    /// server last confirmed it, in an earlier run.
+    pub disk_age: Option<Duration>,
     /// The keys of objects whose latest version was refused, each with the reason. The cache has the last version that
     /// it accepted, if any. A key leaves when a later version is accepted, or the object is deleted.
     pub stale: BTreeMap<String, Error>,

@@ -1,6 +1,7 @@
 //! Starting and stopping: the informer's one future, and the handlers that a shutdown waits for.
 
 use super::{
+    cache_file::Keeper,
     health::{Monitor, State, Stats},
     mirror::Mirror,
     pipeline::Pipeline,
@@ -35,6 +36,7 @@ pub(super) struct Shared {
     pub monitor: Arc<Monitor>,
     pub interner: Interner,
     pub pipeline: Pipeline,
+    pub keeper: Option<Arc<Keeper>>,
     pub last_heard: Arc<LastHeard>,
     pub path: String,
     pub name: Option<String>,
@@ -71,6 +73,7 @@ impl Shared {
             monitor: mirror.monitor.clone(),
             interner: mirror.interner.clone(),
             pipeline: mirror.pipeline.clone(),
+            keeper: mirror.keeper.clone(),
             last_heard: mirror.driver.last_heard(),
             path: mirror.driver.path().to_owned(),
             name,
@@ -174,7 +177,8 @@ pub(super) async fn within(
 ///
 /// # Cancel safety
 ///
-/// Dropping it stops the informer at once. The store is left in a consistent state, and stays readable.
+/// Dropping it stops the informer at once. The store is left in a consistent state, and stays readable. It is not
+/// saved to a [`CacheFile`](crate::CacheFile).
 #[must_use = "an informer does nothing unless this future is polled"]
 pub struct Run {
     shared: Arc<Shared>,
@@ -212,7 +216,11 @@ async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
         let mut background = FuturesUnordered::<BoxFuture<'_, ()>>::new();
         background.push(Box::pin(shared.stopping.cancelled()));
         background.push(Box::pin(async { match shared.hub.cache.run_expiry().await {} }));
+        if let Some(keeper) = &shared.keeper {
+            background.push(Box::pin(async { match keeper.save_periodically(&shared.hub).await {} }));
+        }
         let watch = async {
+            mirror.warm_start().await;
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
@@ -220,6 +228,10 @@ async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
         };
         select(background.next(), pin!(watch)).await;
         shared.monitor.condition.lock().state = State::Stopped;
+    }
+    if let Some(keeper) = &shared.keeper {
+        let _saving = job.shared.begin_job(format!("the cache file of {}", shared.label()), CancellationToken::new());
+        Box::pin(keeper.save_at_shutdown(&shared.hub)).await;
     }
     shared.wind_down_to(1).await;
 }

@@ -1,6 +1,7 @@
 //! Applies what the reflector receives to the store.
 
 use super::{
+    cache_file::Keeper,
     health::{Monitor, State},
     pipeline::Pipeline,
 };
@@ -15,8 +16,8 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 use tokio::task::yield_now;
 
 /// Other tasks get a turn after this much JSON, each object counting for at least `MIN_WORK`: about a millisecond.
-const WORK_PER_TURN: usize = 1 << 20;
-const MIN_WORK: usize = 4096;
+pub(super) const WORK_PER_TURN: usize = 1 << 20;
+pub(super) const MIN_WORK: usize = 4096;
 
 pub(super) struct Mirror {
     pub driver: Driver,
@@ -24,6 +25,7 @@ pub(super) struct Mirror {
     pub pipeline: Pipeline,
     pub interner: Interner,
     pub monitor: Arc<Monitor>,
+    pub keeper: Option<Arc<Keeper>>,
     /// The refusals of the snapshot in progress.
     pub staged_stale: BTreeMap<String, Error>,
     /// Saves taking the monitor's lock for every event.
@@ -44,7 +46,17 @@ impl Mirror {
                 work = 0;
                 yield_now().await;
             }
+            let is_snapshot = matches!(step, Step::SnapshotEnd { .. });
+            let is_quiet = match step {
+                Step::Bookmark { .. } | Step::Foreign { in_snapshot: false, .. } => true,
+                // The watch before it ran to its end. After a failure, one that opens may yet turn out to be expired.
+                Step::Watching => self.monitor.condition.lock().state == State::Current,
+                _ => false,
+            };
             self.apply(step);
+            if let Some(keeper) = self.keeper.as_ref().filter(|_| is_change || is_snapshot || is_quiet) {
+                keeper.note_confirmed(!is_quiet);
+            }
             while self.publisher.writer().sweep_up() {
                 yield_now().await;
             }
@@ -64,8 +76,8 @@ impl Mirror {
             Step::Skipped(error) => self.monitor.report(error),
             Step::SnapshotEnd { version } => {
                 // Health first, so that whoever is woken by the commit finds it up to date.
-                self.has_stale = !self.staged_stale.is_empty();
-                self.monitor.condition.lock().stale = std::mem::take(&mut self.staged_stale);
+                self.publish_stale();
+                self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
                 self.monitor.note_current();
                 self.publisher.commit(&version);
             }
@@ -80,7 +92,12 @@ impl Mirror {
         }
     }
 
-    fn abandon_snapshot(&mut self) {
+    pub fn publish_stale(&mut self) {
+        self.has_stale = !self.staged_stale.is_empty();
+        self.monitor.condition.lock().stale = std::mem::take(&mut self.staged_stale);
+    }
+
+    pub fn abandon_snapshot(&mut self) {
         self.publisher.writer().abandon_snapshot();
         self.staged_stale.clear();
     }

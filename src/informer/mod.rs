@@ -1,6 +1,7 @@
 //! A reflector, a store and listeners, put together.
 
 mod builder;
+pub(crate) mod cache_file;
 mod enqueue;
 mod follower;
 mod handler;
@@ -11,6 +12,7 @@ mod mutation;
 mod pipeline;
 
 pub use builder::InformerBuilder;
+pub use cache_file::CacheFile;
 pub use enqueue::Owner;
 pub use follower::Follower;
 pub use handler::{EventHandler, Registration};
@@ -149,13 +151,29 @@ impl<K> Informer<K> {
     pub fn health(&self) -> Health {
         let (has_synced, since_last_heard) = (self.has_synced(), self.shared().last_heard.elapsed());
         let condition = self.shared().monitor.condition.lock();
+        let disk_age = self.shared().keeper.as_ref().and_then(|keeper| keeper.disk_age());
         let (last_error, stale) = (condition.last_error.clone(), condition.stale.clone());
-        Health { state: condition.state, has_synced, last_error, since_last_heard, stale }
+        Health { state: condition.state, has_synced, last_error, since_last_heard, disk_age, stale }
     }
 
     /// Sizes and counts. It takes time in proportion to the number of listeners.
     pub fn stats(&self) -> Stats {
         self.shared().stats()
+    }
+
+    /// Writes the cache to its [`CacheFile`] now, and waits until it is on the disk. The watch goes on meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::CacheFile`] if the informer has not synced, if it holds Secrets that the file does not allow, or
+    /// if the file cannot be written; the last good file then stays. [`ErrorKind::InvalidInput`] if it has no file.
+    ///
+    /// # Cancel safety
+    ///
+    /// A write that has begun goes on to its end, and a shutdown waits for it.
+    pub async fn save(&self) -> Result<(), Error> {
+        let no_file = || Error::new(ErrorKind::InvalidInput, "the informer has no cache file to save to");
+        self.shared().keeper.as_ref().ok_or_else(no_file)?.save(self.hub()).await
     }
 
     /// Stops the informer for all its handles, synced or not, and waits until nothing of it is running.

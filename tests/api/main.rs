@@ -2,6 +2,7 @@
 
 mod recorder;
 mod testing;
+mod warm_start;
 mod workqueue;
 mod workqueue_limiters;
 mod workqueue_metrics;

@@ -1,0 +1,64 @@
+//! Warm start: saves the cache to a file, and starts from it. `docs/file-format.md` defines the file.
+
+mod binding;
+mod disk;
+mod format;
+mod keeper;
+mod load;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod oracle;
+mod reader;
+mod writer;
+
+pub(super) use keeper::Keeper;
+
+use std::{path::PathBuf, time::Duration};
+
+/// A file that an informer saves its cache to, and starts from, with or without a server.
+///
+/// Data from the file counts as synced but not as current, and [`Health::disk_age`](crate::Health::disk_age) says how
+/// old it is. Once the server has given a fresh snapshot, listeners get the differences. A missing file means a cold
+/// start. So does one that cannot be used, and the [error handler](crate::InformerBuilder::on_error) is told why.
+///
+/// ```no_run
+/// # use kube_informer::{CacheFile, Informer};
+/// # fn start(api: kube::Api<k8s_openapi::api::core::v1::Node>) {
+/// let nodes = Informer::builder(api).cache_file(CacheFile::new("/var/lib/agent/nodes.cache", "factory-7")).spawn();
+/// # }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CacheFile {
+    path: PathBuf,
+    cluster: String,
+    period: Duration,
+    allows_secrets: bool,
+}
+
+impl CacheFile {
+    /// A file at `path`, in a folder that exists. Every informer needs its own.
+    ///
+    /// `cluster_name` is any text that tells this cluster from the others that the program might be pointed at. A file
+    /// is loaded only under the name, resource, namespace, selectors, pruning and shard that it was saved with.
+    pub fn new(path: impl Into<PathBuf>, cluster_name: impl Into<String>) -> Self {
+        Self {
+            path: path.into(),
+            cluster: cluster_name.into(),
+            period: Duration::from_secs(300),
+            allows_secrets: false,
+        }
+    }
+
+    /// How often to save, if anything has changed. The default is 5 minutes. With zero, the cache is saved only at
+    /// shutdown and by [`Informer::save`](crate::Informer::save).
+    #[must_use]
+    pub fn save_every(self, period: Duration) -> Self {
+        Self { period, ..self }
+    }
+
+    /// Whether an informer of Secrets may use the file, which is not encrypted. The default is false: it reports an
+    /// error and runs without the file. That goes for their metadata too, since annotations can repeat the contents.
+    #[must_use]
+    pub fn allow_secrets(self, allow: bool) -> Self {
+        Self { allows_secrets: allow, ..self }
+    }
+}
