@@ -7,6 +7,8 @@ mod json;
 mod listener;
 mod object;
 pub mod reflector;
+#[cfg(feature = "runtime")]
+pub mod runtime;
 mod store;
 mod sync;
 #[cfg(feature = "testing")]

@@ -15,6 +15,8 @@ pub use key::{object_key, split_key};
 pub use selector::Selector;
 pub(crate) use slots::{CHUNK, Entry, Slots};
 pub(crate) use table::Key;
+#[cfg(feature = "runtime")]
+pub(crate) use working_set::{Cold, Decode};
 pub(crate) use writer::Writer;
 
 use crate::{

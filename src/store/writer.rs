@@ -89,10 +89,6 @@ impl Writer {
         set_version(&mut self.cache.state.write().version, version);
     }
 
-    pub fn is_staging(&self) -> bool {
-        self.staging.is_some()
-    }
-
     /// Forgets what has been staged.
     pub fn abandon_snapshot(&mut self) {
         if let Some(staging) = self.staging.take() {

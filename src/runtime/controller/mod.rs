@@ -1,0 +1,13 @@
+//! Runs a reconciler for each object of a kind, whenever it or something related to it changes.
+
+mod apply;
+mod builder;
+mod related;
+mod stand_in;
+mod triggers;
+
+pub use apply::applier;
+pub use builder::Controller;
+pub use kube_runtime::controller::{
+    Action, Config, Error, ReconcileReason, ReconcileRequest, RunnerError, trigger_owners, trigger_self, trigger_with,
+};

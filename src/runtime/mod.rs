@@ -1,0 +1,20 @@
+//! `kube::runtime`, on this crate's reflector, cache and listeners.
+//!
+//! Port a program by changing `kube::runtime` to `kube_informer::runtime`. The default store keeps objects as interned
+//! JSON, so their type must be `Serialize` and `Deserialize`. For any other type, such as `DeserializeGuard`, and for
+//! one with fields that serde skips, call [`store_plain`](reflector::store_plain) in place of `store`.
+//!
+//! Types that need no change are kube-runtime's own, so ported code still fits other crates. What kube-runtime calls
+//! unstable is always on. `docs/migration.md` lists every difference.
+
+pub mod controller;
+pub mod reflector;
+pub mod utils;
+pub mod watcher;
+
+pub use controller::{Config, Controller, applier};
+pub use kube_runtime::{conditions, events, finalizer, scheduler, wait};
+pub use reflector::reflector;
+pub use utils::{Predicate, PredicateConfig, WatchStreamExt, predicates};
+#[allow(deprecated)]
+pub use watcher::{metadata_watcher, watcher};

@@ -1,0 +1,239 @@
+//! Puts the objects of watcher events into the cache.
+
+use super::{Lookup, ReflectHandle, Store, reader::only_pinned};
+use crate::{
+    error::{Error, catch},
+    listener::Publisher,
+    object::{Decoded, Interner, Raw, decode_slice},
+    runtime::watcher::Event,
+    store::{Cache, Decode, decode},
+    wire::{Head, Item},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use std::{
+    convert::Infallible,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+/// A type that the default store can keep as JSON. Every type with these bounds has it.
+#[diagnostic::on_unimplemented(
+    message = "the default store keeps objects as JSON, and `{Self}` is not `Serialize + DeserializeOwned + Send + Sync`",
+    label = "needs those bounds, or a plain store",
+    note = "to keep `Arc<{Self}>` as kube-runtime does, call `reflector::store_plain()` or `Writer::new_plain(..)`",
+    note = "their shared forms are `reflector::store_plain_shared(..)` and `Writer::new_plain_shared(..)`"
+)]
+pub trait Internable: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<K: Serialize + DeserializeOwned + Send + Sync + 'static> Internable for K {}
+
+/// The one writer of a [`Store`]. Hand it to [`reflector`](super::reflector()), or feed it yourself.
+///
+/// A store holds one kind, so its keys are names and namespaces; the `dyntype` of a constructor is not part of them.
+pub struct Writer<K> {
+    reader: Store<K>,
+    publisher: Publisher,
+    interner: Interner,
+    /// The JSON of an object, and whether it decodes again. `None` keeps the object as it is.
+    serialize: fn(&K, &mut Vec<u8>) -> Option<bool>,
+    pin: fn(K) -> Decoded,
+    /// The queue size of each subscriber, if the writer is shared.
+    buf_size: Option<usize>,
+    /// The next object is likely to be about as long.
+    last_len: usize,
+    expiry: Option<Pin<Box<dyn Future<Output = Infallible> + Send + Sync>>>,
+    /// Whether subscribers have had a turn since the last event.
+    has_yielded: bool,
+}
+
+impl<K: Lookup + Clone + 'static> Writer<K> {
+    /// A writer that interns objects as JSON. One that does not decode again from its own JSON is kept as it is.
+    ///
+    /// Fields that serde skips are lost; [`new_plain`](Self::new_plain) keeps them.
+    pub fn new(_dyntype: K::DynamicType) -> Self
+    where
+        K: Internable,
+    {
+        Self::with(decode::<K>, |object, json| {
+            serde_json::to_writer(&mut *json, object).ok()?;
+            Some(catch("a Deserialize implementation", || decode_slice::<K>(json).is_ok()).unwrap_or(false))
+        })
+    }
+
+    /// Like [`new`](Self::new), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
+    pub fn new_shared(buf_size: usize, dyntype: K::DynamicType) -> Self
+    where
+        K: Internable,
+    {
+        Self { buf_size: Some(buf_size), ..Self::new(dyntype) }
+    }
+
+    /// A writer that keeps each object as an `Arc<K>`. It needs no serde, and saves no memory.
+    pub fn new_plain(_dyntype: K::DynamicType) -> Self
+    where
+        K: Send + Sync,
+    {
+        Self::with(only_pinned, |_, _| None)
+    }
+
+    /// Like [`new_plain`](Self::new_plain), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
+    pub fn new_plain_shared(buf_size: usize, dyntype: K::DynamicType) -> Self
+    where
+        K: Send + Sync,
+    {
+        Self { buf_size: Some(buf_size), ..Self::new_plain(dyntype) }
+    }
+}
+
+impl<K: Lookup + Clone> Writer<K> {
+    /// Applies one event. `InitApply` stays hidden until `InitDone`, and `Init` discards what is hidden.
+    ///
+    /// An object with no name is logged and left out.
+    pub fn apply_watcher_event(&mut self, event: &Event<K>) {
+        self.apply(event);
+        while self.publisher.writer().sweep_up() {}
+    }
+
+    pub(super) fn apply(&mut self, event: &Event<K>) {
+        let head = |object: &K| {
+            let [namespace, name, uid, version] =
+                [object.namespace(), object.name(), object.uid(), object.resource_version()]
+                    .map(Option::unwrap_or_default);
+            Head::new(&namespace, &name, &uid, &version)
+        };
+        self.publish(event, head, |writer, object, head| {
+            let mut json = Vec::with_capacity(writer.last_len + writer.last_len / 4);
+            let serialized = (writer.serialize)(object, &mut json);
+            writer.intern(object, head, serialized.map(|decodes| (&*json, decodes)))
+        });
+    }
+
+    /// Applies an event whose objects come with the bytes that they were decoded from.
+    pub(in crate::runtime) fn apply_received(&mut self, event: &Event<(K, Item)>) {
+        self.publish(
+            event,
+            |(_, item)| item.head.clone(),
+            |writer, (object, item), head| writer.intern(object, head, Some((&item.json, true))),
+        );
+    }
+
+    fn publish<T>(
+        &mut self,
+        event: &Event<T>,
+        head: impl Fn(&T) -> Head,
+        intern: impl Fn(&mut Self, &T, &Head) -> Result<Raw, Error>,
+    ) {
+        self.has_yielded = false;
+        match event {
+            Event::Init => self.publisher.writer().abandon_snapshot(),
+            Event::InitDone => self.publisher.commit(""),
+            Event::Delete(object) => {
+                let head = head(object);
+                self.publisher.remove(head.key(), None, head.version());
+            }
+            Event::Apply(object) | Event::InitApply(object) => match intern(self, object, &head(object)) {
+                Ok(raw) if matches!(event, Event::Apply(_)) => self.publisher.put(raw),
+                Ok(raw) => self.publisher.writer().stage(raw),
+                Err(error) => self.reader.cache().report(error),
+            },
+        }
+    }
+
+    /// Stores the JSON, and pins a copy of the object unless the JSON is known to decode.
+    fn intern(&mut self, object: &K, head: &Head, json: Option<(&[u8], bool)>) -> Result<Raw, Error> {
+        self.last_len = json.map_or(0, |(json, _)| json.len());
+        let similar = self.publisher.writer().similar(head.key());
+        let intern = |json: &[u8], decodes: bool| {
+            let pinned = (!decodes).then(|| (self.pin)(object.clone()));
+            self.interner.intern_raw(json, head, head.key(), similar.as_deref(), pinned)
+        };
+        match json.map(|(json, decodes)| intern(json, decodes)) {
+            Some(Ok(raw)) => Ok(raw),
+            _ => intern(json!({ "metadata": identity(head) }).to_string().as_bytes(), false),
+        }
+    }
+}
+
+impl<K> Writer<K> {
+    fn with(decode: Decode, serialize: fn(&K, &mut Vec<u8>) -> Option<bool>) -> Self
+    where
+        K: Send + Sync + 'static,
+    {
+        let cache = Cache::new(|error| tracing::warn!(%error, "the store left out an object"));
+        let publisher = Publisher::new(cache.clone());
+        Self {
+            reader: Store::new(crate::Store::new(cache, None), publisher.hub().clone(), decode),
+            publisher,
+            interner: Interner::new(),
+            serialize,
+            pin: |object| Arc::new(object),
+            buf_size: None,
+            last_len: 0,
+            expiry: None,
+            has_yielded: false,
+        }
+    }
+
+    /// A writer for [`Self::apply_received`], which has no need to serialize.
+    pub(in crate::runtime) fn for_received() -> Self
+    where
+        K: DeserializeOwned + Send + Sync + 'static,
+    {
+        Self::with(decode::<K>, |_, _| None)
+    }
+
+    /// A reader of the store.
+    #[must_use]
+    pub fn as_reader(&self) -> Store<K> {
+        self.reader.clone()
+    }
+
+    /// A stream of the objects in the store and of those that change, or `None` if the writer is not shared.
+    pub fn subscribe(&self) -> Option<ReflectHandle<K>> {
+        self.buf_size.map(|buf_size| ReflectHandle::new(self.as_reader(), buf_size))
+    }
+
+    /// Call before each event of a stream. It frees garbage a little at a time, expires decoded copies, and is pending
+    /// for one turn if a subscriber's queue is filling up.
+    pub(in crate::runtime) fn poll_upkeep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            let expiry = self.expiry.get_or_insert_with(|| {
+                let cache = self.reader.objects().cache.clone();
+                Box::pin(async move { cache.run_expiry().await })
+            });
+            _ = expiry.as_mut().poll(cx);
+        }
+        let must_yield = self.publisher.is_crowded(self.last_len) && !std::mem::replace(&mut self.has_yielded, true);
+        if self.publisher.writer().sweep_up() || must_yield {
+            cx.waker().wake_by_ref();
+        }
+        if must_yield { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+/// The `metadata` of an object of which only the head is known.
+pub(in crate::runtime) fn identity(head: &Head) -> Value {
+    let fields = [
+        ("name", head.name()),
+        ("namespace", head.namespace()),
+        ("uid", head.uid()),
+        ("resourceVersion", head.version()),
+    ];
+    fields.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+impl<K: Lookup<DynamicType: Default> + Clone + Internable> Default for Writer<K> {
+    fn default() -> Self {
+        Self::new(Default::default())
+    }
+}
+
+impl<K> fmt::Debug for Writer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("len", &self.reader.len()).finish_non_exhaustive()
+    }
+}

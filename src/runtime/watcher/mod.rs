@@ -1,0 +1,83 @@
+//! Streams of the changes to a collection, with no cache.
+
+mod refusals;
+mod watch;
+
+pub use kube_runtime::watcher::{
+    Config, DefaultBackoff, Error, Event, ExponentialBackoff, InitialListStrategy, ListSemantic, Result,
+};
+
+use crate::{reflector::Source, wire::Item};
+use futures::{Stream, StreamExt, stream};
+use kube_client::{Api, Resource, core::PartialObjectMeta};
+use serde::de::DeserializeOwned;
+use std::{fmt::Debug, future::ready};
+use watch::Watch;
+
+/// Lists and watches a collection for ever. It loses no event, and does nothing unless it is polled.
+///
+/// Each snapshot is `Init`, an `InitApply` for each object, and `InitDone`; changes follow as `Apply` and `Delete`.
+///
+/// # Errors
+///
+/// No error item ends the stream. The next poll tries again, at once unless the server sent `Retry-After`, so add a
+/// [backoff](super::WatchStreamExt::default_backoff). A lost connection that the next one mends is no error.
+///
+/// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.
+/// Since every error item costs the caller a backoff, the bad objects of one snapshot share an item, which comes just
+/// before `InitDone`, and so do those that follow one another on the watch.
+///
+/// # Cancel safety
+///
+/// Dropping a pending `next()` loses no event.
+pub fn watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+    watcher_config: Config,
+) -> impl Stream<Item = Result<Event<K>>> + Send {
+    events(Source::new(api), watcher_config, |object, _| object)
+}
+
+/// Like [`watcher`], but asks the server for metadata only.
+#[deprecated(note = "call `watcher` with an `Api<PartialObjectMeta<K>>`")]
+pub fn metadata_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+    watcher_config: Config,
+) -> impl Stream<Item = Result<Event<PartialObjectMeta<K>>>> + Send {
+    let mut source = Source::new(api);
+    source.metadata_only = true;
+    events(source, watcher_config, |object, _| object)
+}
+
+/// Watches one object: `Some` for each version, and `None` when it is deleted or a snapshot lacks it.
+///
+/// Errors are as for [`watcher`]. An object that does not decode is an error, and never `None`.
+pub fn watch_object<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+    name: &str,
+) -> impl Stream<Item = Result<Option<K>>> + Send + use<K> {
+    let mut is_listed = false;
+    watcher(api, Config::default().fields(&format!("metadata.name={name}"))).filter_map(move |event| {
+        let was_listed = is_listed;
+        is_listed = match &event {
+            Ok(event) => matches!(event, Event::InitApply(_)),
+            Err(error) => matches!(error, Error::InitialListFailed(kube_client::Error::SerdeError(_))),
+        };
+        ready(match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => Some(Ok(Some(object))),
+            Ok(Event::InitDone) if was_listed => None,
+            Ok(Event::Delete(_) | Event::InitDone) => Some(Ok(None)),
+            Ok(Event::Init) => None,
+            Err(error) => Some(Err(error)),
+        })
+    })
+}
+
+/// The events of a collection, with what `keep` makes of each decoded object and the bytes that it came from.
+pub(super) fn events<K: DeserializeOwned + 'static, T: Send + 'static>(
+    source: Source,
+    config: Config,
+    keep: fn(K, Item) -> T,
+) -> impl Stream<Item = Result<Event<T>>> + Send {
+    // Boxed, so that the state is not moved for each event.
+    stream::unfold(Box::new(Watch::new(source, config, keep)), |mut watch| async { Some((watch.next().await, watch)) })
+}
