@@ -18,6 +18,6 @@ pub(crate) use nesting::Nesting;
 pub use paths::Paths;
 pub(crate) use paths::{PathNode, array_index, segments};
 pub(crate) use project::{Selection, fingerprint, prune};
-pub(crate) use spacing::{compact, restore_spacing};
+pub(crate) use spacing::{compact, restore_spacing, spacing_len};
 pub(crate) use string::{has_backslash, is_key, unescape};
 pub(crate) use validate::{Invalid, checked_scalar_end, checked_string_end, validate};

@@ -26,6 +26,11 @@ pub(crate) fn compact(mut text: &[u8]) -> (Vec<u8>, Box<[u8]>) {
     (compact, record.into())
 }
 
+/// How many characters a record stands for.
+pub(crate) fn spacing_len(record: &[u8]) -> usize {
+    record.iter().filter(|&&entry| usize::from(entry) != FAR).count()
+}
+
 /// The inverse of [`compact`].
 pub(crate) fn restore_spacing(mut compact: &[u8], record: &[u8]) -> Vec<u8> {
     let mut text = Vec::with_capacity(compact.len() + record.len());

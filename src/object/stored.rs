@@ -144,7 +144,7 @@ impl Stored {
     }
 
     pub fn json_len(&self) -> usize {
-        self.tape.json_len() + self.spacing().len()
+        self.tape.json_len() + json::spacing_len(self.spacing())
     }
 
     /// What each object takes besides its tape, the counts of its `Arc` included.
