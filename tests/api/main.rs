@@ -1,5 +1,6 @@
 //! Behaviour, through the public API.
 
+mod objects;
 mod recorder;
 mod testing;
 mod warm_start;
