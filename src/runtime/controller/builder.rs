@@ -238,7 +238,7 @@ where
 }
 
 /// Never resolves if there are none.
-fn first_of(mut stops: Vec<BoxFuture<'static, ()>>) -> impl Future + Send {
+fn first_of(mut stops: Vec<BoxFuture<'static, ()>>) -> impl Future<Output = ()> + Send {
     stops.push(Box::pin(future::pending()));
     future::select_all(stops).map(drop)
 }
