@@ -10,3 +10,5 @@ mod incidents;
 mod limits;
 mod listeners;
 mod observers;
+#[cfg(feature = "runtime")]
+mod runtime;
