@@ -292,6 +292,13 @@ impl Driver {
             {
                 return Err(failure::protocol(Ending::NotStreaming, "the server ignores streaming lists"));
             }
+            // A periodic relist waits for the end of the watch, which a busy server that ignores timeouts never sends.
+            if self.machine.options.relist_period.is_some()
+                && watch.initial.is_none()
+                && Instant::now() > watch.ends_at + WATCH_GRACE
+            {
+                return Err(failure::protocol(Ending::Closed, "the watch has outlived its timeout"));
+            }
             let patience = watch.patience(&self.machine);
             watch.decoder.push(watch.response.frame(patience).await?);
             self.last_heard.note();

@@ -5,6 +5,8 @@ use crate::error::{Error, ErrorKind};
 use kube_client::core::{Status, response::reason};
 use std::{error::Error as _, io, time::Duration};
 
+const MAX_QUOTED: usize = 1000;
+
 /// A request that went wrong. Any snapshot in progress is void.
 pub(crate) struct Failure {
     pub cause: Cause,
@@ -74,6 +76,13 @@ fn classify(status: &Status) -> Class {
     }
 }
 
+/// The start of the server's message. One that cannot decode or convert an object may go on to quote it.
+fn quotable(status: &Status) -> String {
+    let is_safe = |&letter: &char| status.code < 500 || !matches!(letter, '{' | '[' | '|');
+    let start: String = status.message.chars().take_while(is_safe).take(MAX_QUOTED).collect();
+    if start.len() < status.message.len() { start + "…" } else { start }
+}
+
 impl Failure {
     /// Whether the server has no such resource.
     pub fn is_not_found(&self) -> bool {
@@ -85,7 +94,7 @@ impl Failure {
             Cause::Own(error) => error,
             Cause::Status(status) => {
                 let reason = if status.reason.is_empty() { String::new() } else { format!(" {}", status.reason) };
-                let message = format!("the server answered {}{reason}: {}", status.code, status.message);
+                let message = format!("the server answered {}{reason}: {}", status.code, quotable(&status));
                 Error::new(ErrorKind::Api, message).with_status(status)
             }
             Cause::Client(error) => {

@@ -11,6 +11,8 @@ const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 120..=230;
 const SHORT_WATCH: Duration = Duration::from_secs(1);
 const SHORT_WATCHES_BEFORE_RELIST: u8 = 3;
 const BROKEN_STREAMS_BEFORE_LIST: u8 = 2;
+/// A server may be able to watch what it cannot list, so a version check must not hold up the cache for ever.
+const FAILED_CHECKS_BEFORE_RELIST: u8 = 5;
 /// A mistaken `Retry-After` must not end the watch for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -126,11 +128,15 @@ pub(super) struct Machine {
     needs_latest: bool,
     streaming: Streaming,
     broken_streams: u8,
+    /// Pages of this list so far, and the token of the last one whose number was a power of two.
+    pages: u64,
+    landmark: String,
     /// The server has no cache to serve an unpaged list from.
     server_pages: bool,
     /// The last list was out of date by the time that it ended.
     list_was_too_slow: bool,
     short_watches: u8,
+    failed_checks: u8,
     snapshot_timeouts: u32,
     snapshot_at: Duration,
     backoff: Backoff,
@@ -140,7 +146,9 @@ pub(super) struct Machine {
     asked_version: String,
     asked_limit: u32,
     began_at: Duration,
-    has_advanced: bool,
+    /// Where the watch began. One that ends there too has brought nothing new, whatever it sent.
+    began_at_version: String,
+    stream_has_advanced: bool,
     is_first_watch_after_list: bool,
 }
 
@@ -153,9 +161,12 @@ impl Machine {
             needs_latest: false,
             streaming: if options.streaming && options.bookmarks { Streaming::Untried } else { Streaming::Unsupported },
             broken_streams: 0,
+            pages: 0,
+            landmark: String::new(),
             server_pages: false,
             list_was_too_slow: false,
             short_watches: 0,
+            failed_checks: 0,
             snapshot_timeouts: 0,
             snapshot_at: Duration::ZERO,
             backoff: Backoff::new(options.backoff.0, options.backoff.1),
@@ -164,7 +175,8 @@ impl Machine {
             asked_version: String::new(),
             asked_limit: 0,
             began_at: Duration::ZERO,
-            has_advanced: false,
+            began_at_version: String::new(),
+            stream_has_advanced: false,
             is_first_watch_after_list: false,
             options,
         };
@@ -186,7 +198,7 @@ impl Machine {
     }
 
     pub fn request(&mut self, now: Duration) -> Request {
-        (self.began_at, self.has_advanced) = (now, false);
+        self.begin(now);
         let snapshot_version = match self.version.as_str() {
             _ if self.needs_latest => "",
             "" if self.options.any_version => "0",
@@ -214,6 +226,11 @@ impl Machine {
         }
     }
 
+    fn begin(&mut self, now: Duration) {
+        (self.began_at, self.stream_has_advanced) = (now, false);
+        self.began_at_version.clone_from(&self.version);
+    }
+
     /// Ends the watch in time for the next periodic relist.
     fn watch_timeout(&mut self, now: Option<Duration>) -> Duration {
         let timeout = self.options.watch_timeout.unwrap_or_else(|| Duration::from_secs(self.rng.u64(WATCH_SECONDS)));
@@ -231,9 +248,8 @@ impl Machine {
         self.previous_version.clone_from(&self.version);
         // A watch from version 0 begins with the current objects, in no order.
         let is_made_up = self.version == "0" && kind == Some(EventType::Added);
-        if !version.is_empty() && !is_made_up && version != self.version {
+        if !version.is_empty() && !is_made_up {
             version.clone_into(&mut self.version);
-            self.has_advanced = true;
         }
     }
 
@@ -246,7 +262,8 @@ impl Machine {
     pub fn stream_completed(&mut self, version: &str, now: Duration) {
         (self.streaming, self.broken_streams) = (Streaming::Works, 0);
         self.snapshot_completed(version, now);
-        (self.began_at, self.is_first_watch_after_list) = (now, false);
+        self.is_first_watch_after_list = false;
+        self.begin(now);
         self.watch_opened(now);
     }
 
@@ -257,10 +274,15 @@ impl Machine {
             Stage::Page { version, .. } => std::mem::take(version),
             _ => {
                 self.server_pages |= self.asked_version == "0" && !page.next_token.is_empty();
+                self.pages = 0;
                 page.version
             }
         };
         if !page.next_token.is_empty() {
+            self.pages += 1;
+            if self.pages.is_power_of_two() {
+                self.landmark.clone_from(&page.next_token);
+            }
             self.stage = Stage::Page { version, limit: self.asked_limit, token: page.next_token };
             return None;
         }
@@ -269,9 +291,9 @@ impl Machine {
         Some(version)
     }
 
-    /// Whether the server has handed out this token for the page before, and so would page for ever.
+    /// Whether the server's tokens go round in a circle, so that it would page for ever.
     pub fn repeats_token(&self, page: &Page) -> bool {
-        matches!(&self.stage, Stage::Page { token, .. } if *token == page.next_token)
+        matches!(self.stage, Stage::Page { .. }) && self.landmark == page.next_token
     }
 
     fn snapshot_completed(&mut self, version: &str, now: Duration) {
@@ -286,7 +308,7 @@ impl Machine {
             self.relist_latest();
             return Some(self.version.clone());
         }
-        self.stage = Stage::Watch;
+        (self.stage, self.failed_checks) = (Stage::Watch, 0);
         None
     }
 
@@ -296,6 +318,7 @@ impl Machine {
     }
 
     fn start_snapshot(&mut self) {
+        self.failed_checks = 0;
         self.broken_streams = self.broken_streams.min(BROKEN_STREAMS_BEFORE_LIST - 1);
         self.stage = if self.streaming == Streaming::Unsupported { self.list() } else { Stage::Stream };
     }
@@ -309,7 +332,8 @@ impl Machine {
     }
 
     pub fn ended(&mut self, ending: Ending, now: Duration) -> Severity {
-        let is_short = !self.has_advanced && now.saturating_sub(self.began_at) < SHORT_WATCH;
+        let has_advanced = self.stream_has_advanced || self.version != self.began_at_version;
+        let is_short = !has_advanced && now.saturating_sub(self.began_at) < SHORT_WATCH;
         if ending != Ending::Closed || is_short || self.stage != Stage::Watch {
             self.backoff.note_failure(now);
         }
@@ -327,7 +351,7 @@ impl Machine {
 
     /// Notes that a streaming list is getting somewhere.
     pub fn stream_advanced(&mut self) {
-        self.has_advanced = true;
+        self.stream_has_advanced = true;
     }
 
     /// A client that retries by itself hides "version too large" behind a timeout, so the version is given up.
@@ -413,9 +437,14 @@ impl Machine {
     fn check_failed(&mut self, ending: Ending) -> Severity {
         self.back_off();
         match ending {
-            Ending::Status { class: Class::Throttled | Class::Unauthorized | Class::ServerError, .. } => {}
-            Ending::Status { .. } | Ending::Malformed => self.relist_latest(),
-            _ => {}
+            Ending::Refused | Ending::Unsent | Ending::Status { class: Class::Throttled | Class::Unauthorized, .. } => {
+            }
+            Ending::Status { class, .. } if class != Class::ServerError => self.relist_latest(),
+            Ending::Malformed => self.relist_latest(),
+            _ => self.failed_checks += 1,
+        }
+        if self.failed_checks >= FAILED_CHECKS_BEFORE_RELIST {
+            self.start_snapshot();
         }
         Severity::Error
     }

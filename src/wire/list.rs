@@ -46,6 +46,7 @@ pub(crate) struct ListDecoder {
     expect: Expect,
     key: String,
     page: Page,
+    has_items: bool,
     /// The list's `kind` and `apiVersion`.
     kind: Option<String>,
     api_version: Option<String>,
@@ -65,6 +66,7 @@ impl ListDecoder {
             expect: Expect::Start,
             key: String::new(),
             page: Page::default(),
+            has_items: false,
             kind: None,
             api_version: None,
             others: Vec::new(),
@@ -103,6 +105,7 @@ impl ListDecoder {
             match self.expect {
                 Expect::FirstKey | Expect::Key => {
                     self.key = json::unescape(&cut.json).unwrap_or_default().into_owned();
+                    self.has_items |= self.key == "items";
                     self.expect = Expect::Colon;
                 }
                 Expect::Value => {
@@ -180,6 +183,10 @@ impl ListDecoder {
                 Ok(ListPart::Error(parse_status(&self.others, 500)))
             }
             Some("Table") => Err(Malformed("the server sent a Table instead of a list")),
+            // Taking any other JSON object for an empty list would delete everything in the cache.
+            kind if !self.has_items && !kind.is_some_and(|kind| kind.ends_with("List")) => {
+                Err(Malformed("the response is not a list"))
+            }
             _ => Ok(ListPart::End(std::mem::take(&mut self.page))),
         }
     }
