@@ -19,6 +19,7 @@ pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
 pub use informer::CacheFile;
+pub use informer::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory, InformerSet};
 pub use informer::{EventHandler, Health, Informer, InformerBuilder, Owner, Registration, Run, State, Stats};
 pub use informer::{Follower, MutationCache};
 pub use json::Paths;

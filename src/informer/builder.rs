@@ -25,9 +25,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 pub struct InformerBuilder<K> {
     pub(super) source: Source,
     pub(super) watch: WatchOptions,
-    static_kind: Option<(String, String)>,
+    pub(super) static_kind: Option<(String, String)>,
     pub(super) pipeline: Pipeline,
-    indexes: BTreeMap<String, Index<K>>,
+    pub(super) indexes: BTreeMap<String, Index<K>>,
     error_handler: Option<ErrorHandler>,
     cache_file: Option<CacheFile>,
     pub(super) resync: Duration,
@@ -50,6 +50,26 @@ impl<K> InformerBuilder<K> {
             resync: Duration::ZERO,
             name: None,
         }
+    }
+
+    /// The same settings under another Rust type. Callbacks keep the type that they were given with.
+    pub(super) fn cast<L>(self) -> InformerBuilder<L> {
+        InformerBuilder {
+            source: self.source,
+            watch: self.watch,
+            static_kind: self.static_kind,
+            pipeline: self.pipeline,
+            indexes: self.indexes.into_iter().map(|(name, index)| (name, index.cast())).collect(),
+            error_handler: self.error_handler,
+            cache_file: self.cache_file,
+            resync: self.resync,
+            name: self.name,
+        }
+    }
+
+    /// The path of the collection, such as `/api/v1/namespaces/shop/pods`. It tells the informers of a factory apart.
+    pub fn path(&self) -> &str {
+        &self.source.path
     }
 
     /// Mirrors only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
@@ -139,6 +159,8 @@ impl<K> InformerBuilder<K> {
     }
 
     /// Names the informer in a shutdown that times out, and in metrics. Names need not be unique.
+    ///
+    /// With the `metrics` feature, a named informer reports to the recorder that is installed when it is built.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -166,6 +188,8 @@ impl<K> InformerBuilder<K> {
         self.watch.kind = self.watch.kind.or(self.static_kind);
         let mirror = Mirror {
             keeper: self.cache_file.map(|file| Keeper::new(file, &self.source, &self.watch, &self.pipeline)),
+            #[cfg(feature = "metrics")]
+            meter: super::meter::Meter::new(self.name.as_deref(), &self.source.path),
             interner: Interner::with_max_depth(self.watch.max_depth),
             driver: Driver::new(self.source, self.watch),
             publisher: Publisher::new(cache),

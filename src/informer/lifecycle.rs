@@ -219,6 +219,10 @@ async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
         if let Some(keeper) = &shared.keeper {
             background.push(Box::pin(async { match keeper.save_periodically(&shared.hub).await {} }));
         }
+        #[cfg(feature = "metrics")]
+        if let Some(meter) = mirror.meter.clone() {
+            background.push(Box::pin(async { match meter.run(shared).await {} }));
+        }
         let watch = async {
             mirror.warm_start().await;
             if !delay.is_zero() {

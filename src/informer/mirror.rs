@@ -20,6 +20,8 @@ pub(super) const WORK_PER_TURN: usize = 1 << 20;
 pub(super) const MIN_WORK: usize = 4096;
 
 pub(super) struct Mirror {
+    #[cfg(feature = "metrics")]
+    pub meter: Option<Arc<super::meter::Meter>>,
     pub driver: Driver,
     pub publisher: Publisher,
     pub pipeline: Pipeline,
@@ -64,6 +66,11 @@ impl Mirror {
     }
 
     fn apply(&mut self, step: Step) {
+        #[cfg(feature = "metrics")]
+        let _stopwatch = match (&self.meter, &step) {
+            (Some(meter), Step::Object { in_snapshot: false, .. } | Step::SnapshotEnd { .. }) => Some(meter.time()),
+            _ => None,
+        };
         match step {
             Step::SnapshotStart => self.abandon_snapshot(),
             Step::Object { kind, item, in_snapshot } => self.receive(kind, &item, in_snapshot),

@@ -3,22 +3,28 @@
 mod builder;
 pub(crate) mod cache_file;
 mod enqueue;
+mod factory;
 mod follower;
 mod handler;
 mod health;
 mod lifecycle;
+#[cfg(feature = "metrics")]
+mod meter;
 mod mirror;
 mod mutation;
 mod pipeline;
+mod set;
 
 pub use builder::InformerBuilder;
 pub use cache_file::CacheFile;
 pub use enqueue::Owner;
+pub use factory::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory};
 pub use follower::Follower;
 pub use handler::{EventHandler, Registration};
 pub use health::{Health, State, Stats};
 pub use lifecycle::Run;
 pub use mutation::MutationCache;
+pub use set::InformerSet;
 
 use crate::{
     error::{Error, ErrorKind},
@@ -75,6 +81,10 @@ impl<K> Informer<K> {
 
     fn new(shared: Arc<Shared>) -> Self {
         Self { handle: Arc::new(Handle(shared)), kind: PhantomData }
+    }
+
+    fn cast<L>(self) -> Informer<L> {
+        Informer { handle: self.handle, kind: PhantomData }
     }
 
     fn shared(&self) -> &Arc<Shared> {

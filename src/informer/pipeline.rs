@@ -23,7 +23,35 @@ pub(super) struct Pipeline {
     pub transforms: Vec<Transform>,
 }
 
+/// As much of a pipeline as can be compared.
+#[derive(PartialEq)]
+pub(super) struct Outline {
+    has_key: bool,
+    retained: Vec<String>,
+    pruned: Vec<String>,
+    transforms: usize,
+}
+
 impl Pipeline {
+    pub fn outline(&self) -> Outline {
+        let [retained, pruned] = [&self.retained, &self.pruned]
+            .map(|paths| paths.iter().flat_map(Paths::pointers).map(String::from).collect());
+        Outline { has_key: self.key.is_some(), retained, pruned, transforms: self.transforms.len() }
+    }
+
+    /// Takes the pruning and the transforms out, and leaves the key function.
+    pub fn take_rewrites(&mut self) -> Self {
+        let key = self.key.take();
+        std::mem::replace(self, Self { key, ..Self::default() })
+    }
+
+    /// Puts back what was taken out, unless other pruning or transforms have been set since.
+    pub fn default_rewrites_to(&mut self, rewrites: Self) {
+        if self.retained.is_none() && self.pruned.is_none() && self.transforms.is_empty() {
+            *self = Self { key: self.key.take(), ..rewrites };
+        }
+    }
+
     pub fn retain(&mut self, paths: &Paths) {
         self.retained = Some(self.retained.take().unwrap_or_else(|| Paths::trusted(IDENTITY)).union(paths));
     }

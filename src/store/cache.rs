@@ -71,6 +71,11 @@ impl Cache {
         (state.table.len(), state.table.json_bytes)
     }
 
+    /// The resourceVersion that the contents reflect, or nothing before the first snapshot.
+    pub fn version(&self) -> String {
+        self.state.read().version.clone()
+    }
+
     /// No entry has a greater `born`.
     pub fn births(&self) -> u64 {
         self.state.read().births

@@ -75,6 +75,10 @@ impl<K> Index<K> {
         Self { function: Arc::new(values), kind: PhantomData }
     }
 
+    pub(crate) fn cast<L>(self) -> Index<L> {
+        Index { function: self.function, kind: PhantomData }
+    }
+
     pub(crate) fn named(self, name: String) -> Arc<Definition> {
         Arc::new(Definition { name, function: self.function, is_filled: AtomicBool::new(false) })
     }

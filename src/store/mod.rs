@@ -115,7 +115,7 @@ impl<K> Store<K> {
 
     /// The resourceVersion of the last change, snapshot or bookmark that the contents reflect.
     pub fn resource_version(&self) -> Option<String> {
-        Some(self.cache.state.read().version.clone()).filter(|version| !version.is_empty())
+        Some(self.cache.version()).filter(|version| !version.is_empty())
     }
 
     /// Adds an index, and fills it before returning. Readers and the watch go on meanwhile.

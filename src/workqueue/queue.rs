@@ -190,7 +190,6 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
     }
 
     /// A handle for shutting the queue down that does not keep it alive.
-    #[allow(dead_code)]
     pub(crate) fn downgrade(&self) -> Weak<dyn Drain>
     where
         T: fmt::Debug,

@@ -224,7 +224,6 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
 }
 
 /// A queue of any key type, as seen by whoever shuts it down.
-#[allow(dead_code)]
 pub(crate) trait Drain: Send + Sync {
     fn name(&self) -> Option<&str>;
     /// Refuses further adds and makes delayed keys ready.

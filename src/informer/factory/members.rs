@@ -1,0 +1,138 @@
+//! What a factory holds: its informers, and the queues that its shutdown drains.
+
+use super::settings::AnyBuilder;
+use crate::{
+    error::{Error, ErrorKind},
+    informer::{Informer, Run, lifecycle::Shared, pipeline::Outline},
+    reflector::Shard,
+    workqueue::Drain,
+};
+use kube_client::core::DynamicObject;
+use std::{
+    any::TypeId,
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+/// This many informers may start at once, and then one each `START_INTERVAL`.
+const START_BURST: u32 = 10;
+const START_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Requests with the same identity share an informer.
+#[derive(Clone, PartialEq)]
+pub(super) struct Identity {
+    rust_type: TypeId,
+    path: String,
+    labels: String,
+    fields: String,
+    shard: Option<Shard>,
+    metadata_only: bool,
+}
+
+impl Identity {
+    pub fn of<K: 'static>(builder: &AnyBuilder) -> Self {
+        Self {
+            rust_type: TypeId::of::<K>(),
+            path: builder.source.path.clone(),
+            labels: builder.watch.labels.clone(),
+            fields: builder.watch.fields.clone(),
+            shard: builder.watch.shard,
+            metadata_only: builder.source.metadata_only,
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shard = self.shard.map(|shard| shard.to_string()).unwrap_or_default();
+        let form = if self.metadata_only { "metadata only" } else { "" };
+        let details: Vec<_> =
+            [&self.labels, &self.fields, &shard, form].into_iter().filter(|detail| !detail.is_empty()).collect();
+        if details.is_empty() { f.write_str(&self.path) } else { write!(f, "{} ({})", self.path, details.join("; ")) }
+    }
+}
+
+pub(super) struct Member {
+    pub identity: Identity,
+    outline: Outline,
+    pub informer: Informer<DynamicObject>,
+    pub unstarted: Option<Run>,
+}
+
+impl Member {
+    pub fn new(identity: Identity, builder: AnyBuilder) -> Self {
+        let outline = builder.pipeline.outline();
+        let (informer, run) = builder.build();
+        Self { identity, outline, informer, unstarted: Some(run) }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.informer.shared().stopping.is_cancelled()
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Phase {
+    #[default]
+    Open,
+    /// The informers have been told to stop, and their handlers may still add keys.
+    Stopping,
+    Draining,
+}
+
+#[derive(Default)]
+pub(super) struct Members {
+    pub phase: Phase,
+    pub informers: Vec<Member>,
+    /// Forgotten informers, whose handlers a shutdown still has to wait for.
+    retired: Vec<Weak<Shared>>,
+    pub queues: Vec<Weak<dyn Drain>>,
+    /// When the starts so far would have ended, had there been no burst.
+    starts_end: Option<Instant>,
+}
+
+impl Members {
+    /// The running informer with this identity. One that caches other contents than `outline` asks for is an error.
+    pub fn find(&self, identity: &Identity, outline: &Outline) -> Result<Option<Informer<DynamicObject>>, Error> {
+        if self.phase != Phase::Open {
+            return Err(super::shut_down());
+        }
+        match self.informers.iter().find(|member| member.identity == *identity && !member.is_stopped()) {
+            Some(member) if member.outline != *outline => {
+                let message = format!("{identity} is already mirrored with other pruning, transforms or keys");
+                Err(Error::new(ErrorKind::InvalidInput, message))
+            }
+            member => Ok(member.map(|member| member.informer.clone())),
+        }
+    }
+
+    /// Forgets informers. Dropping them may run user code, so the caller does that once it has let go of the lock.
+    #[must_use]
+    pub fn retire(&mut self, mut is_leaving: impl FnMut(&Member) -> bool) -> Vec<Member> {
+        let leaving: Vec<_> = self.informers.extract_if(.., |member| is_leaving(member)).collect();
+        self.retired.retain(|shared| shared.strong_count() > 0);
+        self.retired.extend(leaving.iter().map(|member| Arc::downgrade(member.informer.shared())));
+        leaving
+    }
+
+    pub fn retired(&self) -> Vec<Arc<Shared>> {
+        self.retired.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn live_queues(&self) -> Vec<Arc<dyn Drain>> {
+        self.queues.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Takes the informers that have yet to start, each with its delay. The pace holds across calls.
+    pub fn schedule(&mut self, now: Instant) -> Vec<(Run, Duration)> {
+        let end = self.starts_end.insert(self.starts_end.map_or(now, |end| end.max(now)));
+        let runs = self.informers.iter_mut().filter_map(|member| member.unstarted.take());
+        runs.map(|run| {
+            *end += START_INTERVAL;
+            (run, (*end - now).saturating_sub(START_INTERVAL * START_BURST))
+        })
+        .collect()
+    }
+}

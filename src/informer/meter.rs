@@ -1,0 +1,140 @@
+//! An informer's metrics. Informers may share a name, so each moves the gauges by its own share.
+//!
+//! Only the latency is recorded for each event. The rest is sampled from the statistics, which are kept anyway.
+
+use super::{State, Stats, lifecycle::Shared};
+use metrics::{Counter, Gauge, Histogram};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// A float holds this many decimal digits exactly.
+const VERSION_DIGITS: usize = 15;
+
+/// The name of a series, its help, and how to read it.
+type Series<T> = (&'static str, &'static str, fn(&Stats, State) -> T);
+
+const GAUGES: [Series<usize>; 8] = [
+    ("informer_running", "Informers that have started and not stopped", |_, _| 1),
+    ("informer_current", "Informers that are following the server", |_, state| usize::from(state == State::Current)),
+    ("informer_store_objects", "Objects in the cache", |stats, _| stats.objects),
+    ("informer_store_bytes", "Memory of the cached versions and their dictionary", |stats, _| stats.cached_bytes),
+    ("informer_store_json_bytes", "Length of the JSON of the objects in the cache", |stats, _| stats.json_bytes),
+    ("informer_listeners", "Listeners and handlers", |stats, _| stats.listeners),
+    ("informer_listeners_lagging", "Listeners whose queue has overflowed", |stats, _| stats.lagging_listeners),
+    ("informer_listener_depth", "Events that wait in the queues of listeners", |stats, _| stats.queued_events),
+];
+
+const COUNTERS: [Series<u64>; 2] = [
+    ("informer_listener_dropped_events_total", "Events that found a queue full", |stats, _| stats.dropped_events),
+    ("informer_listener_catch_ups_total", "Catch-ups from the cache", |stats, _| stats.catch_ups),
+];
+
+pub(super) struct Meter {
+    gauges: [Gauge; GAUGES.len()],
+    counters: [Counter; COUNTERS.len()],
+    version: Gauge,
+    latency: Histogram,
+}
+
+impl Meter {
+    /// `path` is that of the collection. An informer with no name, or an empty one, has no meter.
+    pub fn new(name: Option<&str>, path: &str) -> Option<Arc<Self>> {
+        let name = name.filter(|name| !name.is_empty())?;
+        let (group, version, resource) = match path.split('/').collect::<Vec<_>>()[..] {
+            ["", "apis", group, version, .., resource] => (group, version, resource),
+            ["", "api", version, .., resource] => ("", version, resource),
+            _ => ("", "", path),
+        };
+        let labels = [("name", name), ("group", group), ("version", version), ("resource", resource)];
+        let labels = labels.map(|(label, value)| (label, value.to_owned()));
+        let gauge = |name: &'static str, help: &'static str| {
+            metrics::describe_gauge!(name, help);
+            metrics::gauge!(name, &labels)
+        };
+        let counter = |name: &'static str, help: &'static str| {
+            metrics::describe_counter!(name, help);
+            metrics::counter!(name, &labels)
+        };
+        let latency = "informer_processing_latency_seconds";
+        metrics::describe_histogram!(latency, metrics::Unit::Seconds, "Time to apply an event or commit a snapshot");
+        Some(Arc::new(Self {
+            gauges: GAUGES.map(|(name, help, _)| gauge(name, help)),
+            counters: COUNTERS.map(|(name, help, _)| counter(name, help)),
+            version: gauge("informer_store_resource_version", "Last 15 digits of the cache's resourceVersion"),
+            latency: metrics::histogram!(latency, &labels),
+        }))
+    }
+
+    /// Records the time until the result is dropped.
+    pub fn time(&self) -> Stopwatch {
+        Stopwatch(self.latency.clone(), Instant::now())
+    }
+
+    /// Keeps the series up to date. Dropping the future takes the informer's share of the gauges back.
+    pub async fn run(self: Arc<Self>, shared: &Shared) -> Infallible {
+        let mut share = Share { meter: self, shared, gauges: [0; _], counters: [0; _], version: None };
+        loop {
+            share.settle(true);
+            tokio::time::sleep(REFRESH).await;
+        }
+    }
+}
+
+pub(super) struct Stopwatch(Histogram, Instant);
+
+impl Drop for Stopwatch {
+    fn drop(&mut self) {
+        self.0.record(self.1.elapsed());
+    }
+}
+
+/// What one informer has contributed so far.
+struct Share<'a> {
+    meter: Arc<Meter>,
+    shared: &'a Shared,
+    gauges: [usize; GAUGES.len()],
+    counters: [u64; COUNTERS.len()],
+    version: Option<u64>,
+}
+
+impl Share<'_> {
+    fn settle(&mut self, is_running: bool) {
+        let stats = self.shared.stats();
+        let state = self.shared.monitor.condition.lock().state;
+        for ((gauge, booked), (.., read)) in self.meter.gauges.iter().zip(&mut self.gauges).zip(GAUGES) {
+            let value = if is_running { read(&stats, state) } else { 0 };
+            if value > *booked {
+                gauge.increment((value - *booked) as f64);
+            } else if value < *booked {
+                gauge.decrement((*booked - value) as f64);
+            }
+            *booked = value;
+        }
+        for ((counter, booked), (.., read)) in self.meter.counters.iter().zip(&mut self.counters).zip(COUNTERS) {
+            let value = read(&stats, state);
+            counter.increment(value - std::mem::replace(booked, value));
+        }
+        // Versions do not add up, so this one gauge shows the informer that moved last.
+        let version = last_digits(&self.shared.hub.cache.version());
+        if std::mem::replace(&mut self.version, version) != version
+            && let Some(version) = version
+        {
+            self.meter.version.set(version as f64);
+        }
+    }
+}
+
+impl Drop for Share<'_> {
+    fn drop(&mut self) {
+        self.settle(false);
+    }
+}
+
+fn last_digits(version: &str) -> Option<u64> {
+    let is_number = version.bytes().all(|byte| byte.is_ascii_digit());
+    is_number.then(|| version[version.len().saturating_sub(VERSION_DIGITS)..].parse().ok())?
+}
