@@ -1,0 +1,274 @@
+//! One run: a server, a subject, and a random series of things that happen to them.
+
+use super::{
+    history::{History, Reader},
+    pacing,
+};
+use crate::{
+    rig::{maps, pass},
+    subject::{Mirror, Settings, Subject, View},
+};
+use fastrand::Rng;
+use futures::StreamExt;
+use kube::core::ApiResource;
+use kube_informer::testing::{
+    ApiServer, BodyEnd, Checkpoint, Fault, Framing, RequestKind, StreamingLists, WatchAction,
+};
+use std::{collections::HashSet, time::Duration};
+use tokio::time::Instant;
+
+const NAMES: usize = 8;
+const STEPS: usize = 60;
+/// A silent watch, a request that hangs and the longest backoff, with room to spare.
+const RECOVERY_SECONDS: f64 = 600.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Restores {
+    Never,
+    /// The restore cuts a healthy watch, and the server stays behind the subject until that has reconnected.
+    Noticeable,
+    /// The server may pass the subject's version unseen. Only `relist_every` mends that.
+    AtAnyTime,
+}
+
+/// The UID of each name, and whether it has the label that a selector may ask for; the resourceVersion and the value.
+type Objects = [Option<(u32, bool, u64, u32)>; NAMES];
+
+struct World {
+    rng: Rng,
+    server: ApiServer,
+    resource: ApiResource,
+    settings: Settings,
+    restores: Restores,
+    mirror: Mirror,
+    readers: Vec<Reader>,
+    objects: Objects,
+    backup: (Checkpoint, Objects),
+    writes: u32,
+    /// The UID and value of everything that the server has ever held.
+    written: HashSet<[String; 2]>,
+    /// The highest version that the subject has shown for each name, since the last restore.
+    newest: [u64; NAMES],
+    /// When something gave the subject a reason to reconnect at once.
+    provocations: Vec<Instant>,
+}
+
+pub async fn run(subject: Subject, seed: u64) {
+    fastrand::seed(seed);
+    let mut world = World::new(subject, Rng::with_seed(!seed));
+    let eager = world.mirror.informer().map(|informer| {
+        let history = History::default();
+        tokio::spawn(informer.subscribe().fold(history, async |mut history, event| {
+            history.accept(event);
+            history
+        }))
+    });
+    for _ in 0..STEPS {
+        world.step().await;
+        world.check_view();
+    }
+    world.server.clear_faults();
+    pass(RECOVERY_SECONDS).await;
+
+    let truth = world.truth();
+    assert_eq!(world.mirror.view(), truth, "the store differs from the server");
+    let stored: Vec<_> = world.server.list_raw(&world.resource);
+    assert_eq!(stored.len(), world.objects.iter().flatten().count(), "the model differs from the server");
+    assert!(world.server.open_watches() <= 1, "a watch was left open");
+    pacing::check_bursts(&world.server.requests(), &world.provocations);
+    if let Some((informer, eager)) = world.mirror.informer().zip(eager) {
+        let store = informer.store().list();
+        assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
+        assert!(informer.health().is_current(), "{:?}", informer.health());
+        for reader in &mut world.readers {
+            reader.read(usize::MAX);
+            reader.history.assert_folds_to(&store);
+        }
+        informer.shutdown().await;
+        eager.await.unwrap().assert_folds_to(&store);
+        assert_eq!(world.server.open_watches(), 0);
+    }
+}
+
+impl World {
+    fn new(subject: Subject, mut rng: Rng) -> Self {
+        use StreamingLists::{Ignored, Refused, Supported};
+        let server = ApiServer::new();
+        let random = Framing::Random { seed: rng.u64(..), max: rng.usize(30..600) };
+        server
+            .set_streaming_lists(rng.choice([Supported, Supported, Refused, Ignored]).unwrap())
+            .set_history(rng.choice([3, 20, 1000]).unwrap())
+            .set_bookmark_interval(rng.bool().then_some(Duration::from_secs(60)))
+            .set_framing(if rng.bool() { random } else { Framing::Natural })
+            .set_request_log(usize::MAX);
+        let settings = Settings {
+            lists_only: rng.u8(..4) == 0,
+            page_size: rng.bool().then(|| rng.u32(..5)),
+            any_version: rng.u8(..4) == 0,
+            labels: if rng.u8(..3) == 0 { "shown=true" } else { "" },
+        };
+        let kinds = [Restores::Never, Restores::Noticeable, Restores::AtAnyTime];
+        let restores = kinds[rng.usize(..if subject == Subject::Informer { 3 } else { 2 })];
+        let mirror = if restores == Restores::AtAnyTime {
+            let period = Duration::from_secs(rng.u64(60..200));
+            Mirror::informer_with(server.client(), settings.options().relist_every(period))
+        } else {
+            Mirror::start(subject, server.client(), settings)
+        };
+        let mut world = Self {
+            backup: (server.checkpoint(), [None; NAMES]),
+            resource: maps(),
+            readers: Vec::new(),
+            objects: [None; NAMES],
+            writes: 0,
+            written: HashSet::new(),
+            newest: [0; NAMES],
+            provocations: Vec::new(),
+            rng,
+            server,
+            settings,
+            restores,
+            mirror,
+        };
+        world.server.install_resource(&world.resource);
+        (0..world.rng.usize(..12)).for_each(|_| world.write());
+        world
+    }
+
+    async fn step(&mut self) {
+        match self.rng.u8(..100) {
+            0..25 => self.write(),
+            25..29 => (0..self.rng.usize(3..12)).for_each(|_| self.write()),
+            29..41 => {
+                use WatchAction::{Bookmark, Close, Cut, Expire, Silence};
+                self.server.on_watches(self.rng.choice([Close, Cut, Cut, Expire, Silence, Bookmark]).unwrap());
+                self.provocations.push(Instant::now());
+            }
+            41..53 => {
+                let fault = self.fault();
+                self.server.inject(fault.times(self.rng.usize(1..3)));
+            }
+            53..56 => self.server.compact(),
+            56..58 => {
+                self.provocations.push(Instant::now());
+                pacing::check_outage(&self.server, &mut self.rng).await;
+            }
+            58..61 => self.backup = (self.server.checkpoint(), self.objects),
+            61..63 => self.restore().await,
+            63..69 if self.readers.len() < 4 => {
+                self.readers.extend(self.mirror.informer().map(|informer| Reader::join(informer, &mut self.rng)));
+            }
+            69 if !self.readers.is_empty() => drop(self.readers.swap_remove(self.rng.usize(..self.readers.len()))),
+            70..85 if !self.readers.is_empty() => {
+                let reader = self.rng.usize(..self.readers.len());
+                self.readers[reader].read(self.rng.usize(1..12));
+            }
+            _ => pass(self.rng.f64() * self.rng.choice([2.0, 10.0, 60.0, 200.0]).unwrap()).await,
+        }
+        // Stops the subject at any point of its work, or lets it finish.
+        match self.rng.u8(..4) {
+            0 => {}
+            1 => tokio::task::yield_now().await,
+            _ => pass(self.rng.f64()).await,
+        }
+    }
+
+    fn write(&mut self) {
+        let name = self.rng.usize(..NAMES);
+        if self.objects[name].is_some() && self.rng.u8(..4) == 0 {
+            self.server.delete_raw(&self.resource, Some("ns"), &format!("n{name}")).unwrap();
+            self.objects[name] = None;
+        } else {
+            let (is_shown, keeps_value) = (self.rng.u8(..4) > 0, self.rng.u8(..3) == 0);
+            self.put(name, is_shown, keeps_value);
+        }
+    }
+
+    fn put(&mut self, name: usize, is_shown: bool, keeps_value: bool) {
+        self.writes += 1;
+        let (write, old) = (self.writes, self.objects[name]);
+        let uid = old.map_or(write, |old| old.0);
+        let value = old.filter(|_| keeps_value).map_or(write, |old| old.3);
+        let json = format!(
+            r#"{{"kind":"ConfigMap","apiVersion":"v1","metadata":{{"name":"n{name}","namespace":"ns","uid":"{uid}","labels":{{"shown":"{is_shown}","write":"{write}"}}}},"data":{{"value":"{value}"}}}}"#
+        );
+        let version = self.server.put_raw(&self.resource, json).unwrap();
+        self.objects[name] = Some((uid, is_shown, version, value));
+        self.written.insert([uid.to_string(), value.to_string()]);
+    }
+
+    fn fault(&mut self) -> Fault {
+        use RequestKind::{ContinuedList, List, StreamingList, Watch};
+        let rng = &mut self.rng;
+        let fault = match rng.u8(..13) {
+            0 => Fault::refuse_connection(),
+            1 => Fault::hang(),
+            2 => Fault::empty(),
+            3 => Fault::expired(),
+            4 => Fault::too_large(),
+            5 => Fault::status(429, "TooManyRequests").retry_after(rng.u32(..20)),
+            6 => Fault::status(rng.choice([401, 403, 404, 500, 503]).unwrap(), ""),
+            7 => Fault::status(rng.choice([429, 500]).unwrap(), "").as_event(),
+            8 => return Fault::omit_end_marker(),
+            9 => Fault::lagging(self.server.resource_version().saturating_sub(rng.u64(1..10))),
+            10 => Fault::none().delayed(Duration::from_millis(rng.u64(..20_000))),
+            _ => Fault::after_bytes(
+                rng.usize(..1200),
+                rng.choice([BodyEnd::Close, BodyEnd::Cut, BodyEnd::Hang]).unwrap(),
+            ),
+        };
+        if rng.bool() { fault.on(rng.choice([List, ContinuedList, Watch, StreamingList]).unwrap()) } else { fault }
+    }
+
+    async fn restore(&mut self) {
+        if self.restores == Restores::Never {
+            return;
+        }
+        if self.restores == Restores::Noticeable {
+            self.server.clear_faults();
+            self.put(0, true, false);
+            self.recover().await;
+            self.server.inject(Fault::refuse_connection().times(self.rng.usize(..3)));
+        }
+        self.server.restore(&self.backup.0);
+        self.objects = self.backup.1;
+        self.provocations.push(Instant::now());
+        if self.restores == Restores::Noticeable {
+            self.recover().await;
+            self.newest = [0; NAMES];
+        }
+    }
+
+    /// Waits until the subject equals the server and has a watch open.
+    async fn recover(&self) {
+        let (truth, start) = (self.truth(), Instant::now());
+        loop {
+            pass(1.0 + start.elapsed().as_secs_f64() / 2.0).await;
+            // A watch may be timing out at this very instant.
+            for _ in 0..8 {
+                tokio::task::yield_now().await;
+            }
+            if self.server.open_watches() == 1 && self.mirror.view() == truth {
+                return;
+            }
+            assert!(start.elapsed().as_secs_f64() < RECOVERY_SECONDS, "no recovery: {:?}", self.server.requests());
+        }
+    }
+
+    fn truth(&self) -> View {
+        let entries = self.objects.iter().enumerate().filter_map(|(name, object)| {
+            let (uid, _, version, value) = object.filter(|object| object.1 || self.settings.labels.is_empty())?;
+            Some((format!("n{name}"), [uid.to_string(), version.to_string(), value.to_string()]))
+        });
+        entries.collect()
+    }
+
+    fn check_view(&mut self) {
+        for (name, [uid, version, value]) in self.mirror.view() {
+            assert!(self.written.contains(&[uid, value]), "the server never held this {name}");
+            let (newest, version) = (&mut self.newest[name[1..].parse::<usize>().unwrap()], version.parse().unwrap());
+            assert!(version >= *newest || self.restores == Restores::AtAnyTime, "{name} went back in time");
+            *newest = version;
+        }
+    }
+}
