@@ -2,8 +2,9 @@
 
 use super::{
     WatchOptions,
+    ending::{Class, Ending, Severity},
     failure::{self, Cause, During, Failure, Interruption},
-    machine::{Class, Ending, Machine, Request, Severity},
+    machine::{Machine, Request},
     response::{Patience, Response},
     screen::{Screened, screen},
     source::Source,

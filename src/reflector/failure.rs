@@ -1,11 +1,12 @@
 //! Sorts what went wrong into what the state machine acts on, and what the user is told.
 
-use super::machine::{Class, Ending};
+use super::ending::{Class, Ending};
 use crate::error::{Error, ErrorKind};
 use kube_client::core::{Status, response::reason};
 use std::{error::Error as _, io, time::Duration};
 
-const MAX_QUOTED: usize = 1000;
+/// How many characters of a server's message are kept.
+const MAX_MESSAGE: usize = 1000;
 
 /// A request that went wrong. Any snapshot in progress is void.
 pub(crate) struct Failure {
@@ -47,10 +48,12 @@ pub(super) fn unsent(error: kube_client::Error) -> Interruption {
     (if is_refused { Ending::Refused } else { Ending::Unsent }, Cause::Client(error))
 }
 
-pub(super) fn refusal(status: Box<Status>, in_body: bool, retry_after: Duration) -> Interruption {
+pub(super) fn refusal(mut status: Box<Status>, in_body: bool, retry_after: Duration) -> Interruption {
     let hint = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
     let retry_after = retry_after.max(Duration::from_secs(hint.into()));
-    (Ending::Status { class: classify(&status), in_body, retry_after }, Cause::Status(status))
+    let class = classify(&status);
+    cut_quotations(&mut status);
+    (Ending::Status { class, in_body, retry_after }, Cause::Status(status))
 }
 
 fn classify(status: &Status) -> Class {
@@ -76,11 +79,16 @@ fn classify(status: &Status) -> Class {
     }
 }
 
-/// The start of the server's message. One that cannot decode or convert an object may go on to quote it.
-fn quotable(status: &Status) -> String {
-    let is_safe = |&letter: &char| status.code < 500 || !matches!(letter, '{' | '[' | '|');
-    let start: String = status.message.chars().take_while(is_safe).take(MAX_QUOTED).collect();
-    if start.len() < status.message.len() { start + "…" } else { start }
+/// A server that cannot decode or convert an object may go on to quote it.
+fn cut_quotations(status: &mut Status) {
+    let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
+    for message in causes.map(|cause| &mut cause.message).chain([&mut status.message]) {
+        let quotation = message.find(['{', '[', '|']).filter(|_| status.code >= 500);
+        let excess = message.char_indices().nth(MAX_MESSAGE).map(|(at, _)| at);
+        if let Some(at) = quotation.into_iter().chain(excess).min() {
+            message.replace_range(at.., "…");
+        }
+    }
 }
 
 impl Failure {
@@ -94,7 +102,7 @@ impl Failure {
             Cause::Own(error) => error,
             Cause::Status(status) => {
                 let reason = if status.reason.is_empty() { String::new() } else { format!(" {}", status.reason) };
-                let message = format!("the server answered {}{reason}: {}", status.code, quotable(&status));
+                let message = format!("the server answered {}{reason}: {}", status.code, status.message);
                 Error::new(ErrorKind::Api, message).with_status(status)
             }
             Cause::Client(error) => {

@@ -1,7 +1,11 @@
 //! Decides what to ask the server next, and when. It does no I/O and reads no clock: it is told what happened, and
 //! the time as a distance from any fixed start.
 
-use super::{WatchOptions, backoff::Backoff};
+use super::{
+    WatchOptions,
+    backoff::Backoff,
+    ending::{Class, Ending, Severity},
+};
 use crate::wire::{EventType, Page};
 use std::{cmp::Ordering, time::Duration};
 
@@ -35,55 +39,6 @@ pub(super) enum Request {
     },
     /// A consistent list of one item, for its resourceVersion.
     CurrentVersion,
-}
-
-/// How a request came to its end, other than by a complete list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
-    /// Nothing listens at the address.
-    Refused,
-    /// Any other failure before the headers.
-    Unsent,
-    NoHeaders,
-    /// The body ended properly.
-    Closed,
-    Cut,
-    Stalled,
-    Malformed,
-    /// The server takes a streaming list for a plain watch.
-    NotStreaming,
-    Status {
-        class: Class,
-        in_body: bool,
-        retry_after: Duration,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
-    /// The resourceVersion or continue token is too old.
-    Expired,
-    /// The server has not reached the resourceVersion.
-    TooLarge,
-    Throttled,
-    Unauthorized,
-    /// The server does not accept the parameters.
-    Rejected,
-    NotFound,
-    MethodNotAllowed,
-    ServerError,
-    Other,
-}
-
-/// Who needs to know about an ending.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Severity {
-    /// Nothing went wrong.
-    None,
-    /// A connection was lost, as happens all the time, and the next one mends it.
-    Routine,
-    Error,
-    NotWatchable,
 }
 
 #[derive(Debug, PartialEq, Eq)]

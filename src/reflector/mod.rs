@@ -5,6 +5,7 @@
 
 mod backoff;
 mod driver;
+mod ending;
 mod failure;
 mod machine;
 mod options;

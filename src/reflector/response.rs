@@ -1,8 +1,8 @@
 //! Reads the body of a response under deadlines that count only time spent waiting for the server.
 
 use super::{
+    ending::Ending,
     failure::{self, Cause, Interruption},
-    machine::Ending,
     source::poll_data,
 };
 use crate::time::{self, FOREVER};

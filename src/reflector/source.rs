@@ -2,8 +2,9 @@
 
 use super::{
     WatchOptions,
+    ending::Ending,
     failure::{self, Interruption},
-    machine::{Ending, Request},
+    machine::Request,
 };
 use crate::{
     time,
