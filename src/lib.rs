@@ -20,8 +20,9 @@ pub mod workqueue;
 pub use error::{Error, ErrorKind};
 pub use informer::CacheFile;
 pub use informer::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory, InformerSet};
-pub use informer::{EventHandler, Health, Informer, InformerBuilder, Owner, Registration, Run, State, Stats};
-pub use informer::{Follower, MutationCache};
+pub use informer::{
+    EventHandler, Follower, Health, Informer, InformerBuilder, MutationCache, Owner, Registration, Run, State, Stats,
+};
 pub use json::Paths;
 pub use listener::{Event, Listener, ListenerOptions};
 pub use object::{Field, Interner, Object};
@@ -31,6 +32,9 @@ pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};
 /// The samples in the manual compile as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/informers.md")]
+    mod informers {}
+
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
 

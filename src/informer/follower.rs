@@ -45,7 +45,8 @@ impl<K> Follower<K> {
     /// Waits for a state that meets the condition, and returns it. `None` stands for an object that does not exist.
     ///
     /// The first call starts with what the synced cache has, and each later one with the state that the last call
-    /// ended on. An object that is replaced under the same name is absent in between.
+    /// ended on. An object that is replaced under the same name is absent in between. After a start from a
+    /// [`CacheFile`](crate::CacheFile), the first state may be one of an earlier run.
     ///
     /// # Errors
     ///

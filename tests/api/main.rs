@@ -1,8 +1,17 @@
 //! Behaviour, through the public API.
 
+mod enqueue;
+mod filters;
+mod handlers;
+mod lifecycle;
+mod mutation;
 mod objects;
 mod recorder;
+mod scene;
+mod store;
 mod testing;
+mod transforms;
+mod until;
 mod warm_start;
 mod workqueue;
 mod workqueue_limiters;
