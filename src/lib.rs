@@ -34,6 +34,11 @@ pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};
 mod manual {
     #[doc = include_str!("../docs/informers.md")]
     mod informers {}
+    #[doc = include_str!("../docs/factory.md")]
+    mod factory {}
+
+    #[doc = include_str!("../docs/metrics.md")]
+    mod metrics {}
 
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}

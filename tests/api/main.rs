@@ -1,8 +1,10 @@
 //! Behaviour, through the public API.
 
 mod enqueue;
+mod factory;
 mod filters;
 mod handlers;
+mod informer_metrics;
 mod lifecycle;
 mod mutation;
 mod objects;

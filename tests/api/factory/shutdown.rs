@@ -1,0 +1,124 @@
+//! One shutdown for informers, handlers and queues.
+
+use super::*;
+use kube_informer::{EventHandler, ListenerOptions, workqueue::WorkQueue};
+use std::future::pending;
+
+fn attached(factory: &InformerFactory, name: &str) -> WorkQueue {
+    let queue = WorkQueue::builder().name(name).build();
+    factory.attach(&queue);
+    queue
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
+    let (server, done) = (ApiServer::new(), Log::default());
+    put_map(&server, "a/early", "web");
+    let factory = InformerFactory::new(server.client());
+    let (informer, queue) = (factory.informer::<ConfigMap>().unwrap(), attached(&factory, "maps"));
+    queue.add_after("delayed".into(), 3600 * SECOND);
+    let intake = queue.clone();
+    let slow = EventHandler::<ConfigMap>::new().on_add_async(move |map, _| {
+        let queue = intake.clone();
+        async move {
+            sleep(5 * SECOND).await;
+            queue.add(map.key().into());
+        }
+    });
+    let _handler = informer.add_event_handler(slow).unwrap();
+    let log = done.clone();
+    let workers = tokio::spawn(queue.run(1, move |key| {
+        let log = log.clone();
+        async move {
+            sleep(10 * SECOND).await;
+            log.push(key);
+            Ok::<(), ()>(())
+        }
+    }));
+    start(&factory).await;
+    sleep(SECOND).await;
+
+    let began = Instant::now();
+    let meanwhile = async {
+        sleep(SECOND).await;
+        put_map(&server, "a/late", "web");
+        assert_eq!((server.open_watches(), queue.is_shutting_down()), (0, false));
+        factory.shutdown().await;
+        began.elapsed()
+    };
+    let (outcome, second_caller) = tokio::join!(factory.shutdown_within(60 * SECOND), meanwhile);
+    outcome.unwrap();
+    assert_eq!((began.elapsed(), second_caller), (24 * SECOND, 24 * SECOND));
+    assert_eq!(done.take(), ["a/early", "delayed"]);
+    assert_eq!(keys(informer.store().list()), ["a/early"]);
+    workers.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_names_stuck_handlers_even_of_removed_informers() {
+    let server = ApiServer::new();
+    let factory = InformerFactory::new(server.client());
+    let (nodes, pods) = (factory.informer::<Node>().unwrap(), factory.informer::<Pod>().unwrap());
+    let named = EventHandler::new().options(ListenerOptions::new().name("taints")).on_event_async(|_| pending());
+    let _named = nodes.add_event_handler(named).unwrap();
+    let _unnamed = pods.add_event_handler(EventHandler::new().on_event_async(|_| pending())).unwrap();
+    let _innocent = nodes.add_event_handler(EventHandler::new()).unwrap();
+    let queue = attached(&factory, "idle");
+    start(&factory).await;
+    sleep(SECOND).await;
+    factory.remove(&pods);
+    drop(pods);
+
+    let error = factory.shutdown_within(3 * SECOND).await.unwrap_err();
+    let expected = r#"the shutdown was still waiting after 3s for a handler of /api/v1/pods, the handler "taints""#;
+    assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Timeout, expected));
+    assert!(queue.is_shutting_down());
+    factory.shutdown_within(SECOND).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_names_stuck_queues_and_keys() {
+    let factory = InformerFactory::new(ApiServer::new().client());
+    let [busy, deserted, _idle] = ["busy", "deserted", "idle"].map(|name| attached(&factory, name));
+    busy.add("a/stuck".into());
+    deserted.add("a/waiting".into());
+    let _held = busy.get().await;
+    let message = factory.shutdown_within(SECOND).await.unwrap_err().to_string();
+    let stuck = r#"for the queue "busy" (in progress: "a/stuck"), the queue "deserted" (no worker takes its keys)"#;
+    assert!(message.ends_with(stuck), "{message}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_queue_is_not_kept_or_waited_for() {
+    let factory = InformerFactory::new(ApiServer::new().client());
+    let (queue, key) = (WorkQueue::new(), Arc::new(7));
+    queue.add(key.clone());
+    factory.attach(&queue);
+    drop(queue);
+    assert_eq!(Arc::strong_count(&key), 1);
+    factory.shutdown_within(SECOND).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_or_is_left_running_afterwards() {
+    let server = ApiServer::new();
+    let factory = InformerFactory::new(server.client());
+    let runtime = tokio::runtime::Handle::current().metrics();
+    let tasks = runtime.num_alive_tasks();
+    server.inject(Fault::hang().always());
+    (0..100).for_each(|number| _ = factory.informer_for(&dynamic(&custom(number))).unwrap());
+    factory.start();
+    let unstarted = factory.informer::<Node>().unwrap();
+    let message = factory.wait_for_sync_within(SECOND).await.unwrap_err().to_string();
+    assert!(message.ends_with("kind9s, and 90 more"), "{message}");
+
+    let (waited, ()) = tokio::join!(factory.wait_for_sync(), factory.shutdown());
+    assert_eq!(waited.unwrap_err().kind(), ErrorKind::Stopped);
+    assert_eq!(runtime.num_alive_tasks(), tasks);
+    let requests = server.request_count();
+    factory.start();
+    sleep(60 * SECOND).await;
+    assert_eq!((server.request_count(), unstarted.health().state), (requests, State::Stopped));
+    assert_eq!(factory.informer::<Node>().unwrap_err().kind(), ErrorKind::Stopped);
+    assert!(attached(&factory, "late").is_shutting_down());
+}
