@@ -10,7 +10,7 @@ const MIN_SIMD_LEN: usize = 2048;
 pub(crate) fn from_stored<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
     // simd-json has no depth limit, lets some lone surrogates through and drops the sign of `-0`, so it gets only
     // plain objects. serde_json has the last word on every failure.
-    if object.layout.is_shallow && object.json_len() >= MIN_SIMD_LEN {
+    if object.is_shallow() && object.json_len() >= MIN_SIMD_LEN {
         let mut json = object.compact_json();
         if !has_surrogate(&json)
             && !has_negative_zero(&json)

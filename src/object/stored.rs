@@ -35,8 +35,7 @@ pub(super) struct Layout {
     name_end: u16,
     version_end: u16,
     uid_is_packed: bool,
-    /// Whether a recursive parser can be trusted with the object.
-    pub is_shallow: bool,
+    is_shallow: bool,
 }
 
 /// What few objects need.
@@ -133,6 +132,11 @@ impl Stored {
 
     pub fn root(&self) -> Field<'_> {
         Field::new(Node::read(&mut self.tape.pieces()).unwrap_or(Node::Literal(b"null")), Some(self))
+    }
+
+    /// Whether it is known to be nested no deeper than serde_json reads.
+    pub fn is_shallow(&self) -> bool {
+        self.layout.is_shallow
     }
 
     pub fn pinned(&self) -> Option<&Decoded> {

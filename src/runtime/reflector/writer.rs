@@ -38,8 +38,8 @@ pub struct Writer<K> {
     reader: Store<K>,
     publisher: Publisher,
     interner: Interner,
-    /// The JSON of an object, and whether it decodes again. `None` keeps the object as it is.
-    serialize: fn(&K, &mut Vec<u8>) -> Option<bool>,
+    /// `None` keeps every object as it is.
+    codec: Option<Codec<K>>,
     pin: fn(K) -> Decoded,
     /// The queue size of each subscriber, if the writer is shared.
     buf_size: Option<usize>,
@@ -50,6 +50,19 @@ pub struct Writer<K> {
     has_yielded: bool,
 }
 
+struct Codec<K> {
+    serialize: fn(&K, &mut Vec<u8>) -> bool,
+    decodes: fn(&[u8]) -> bool,
+    /// k8s-openapi's types read whatever they write, short of deep nesting and years before 0. Taking their word for
+    /// it saves a third of the time that an event takes.
+    is_generated: bool,
+}
+
+/// Whether any string value starts like a date before the year 0.
+fn has_negative_year(json: &[u8]) -> bool {
+    memchr::memmem::find_iter(json, b":\"-").any(|at| json.get(at + 3).is_some_and(u8::is_ascii_digit))
+}
+
 impl<K: Lookup + Clone + 'static> Writer<K> {
     /// A writer that interns objects as JSON. One that does not decode again from its own JSON is kept as it is.
     ///
@@ -58,10 +71,12 @@ impl<K: Lookup + Clone + 'static> Writer<K> {
     where
         K: Internable,
     {
-        Self::with(decode::<K>, |object, json| {
-            serde_json::to_writer(&mut *json, object).ok()?;
-            Some(catch("a Deserialize implementation", || decode_slice::<K>(json).is_ok()).unwrap_or(false))
-        })
+        let codec = Codec {
+            serialize: |object, json| serde_json::to_writer(json, object).is_ok(),
+            decodes: |json| catch("a Deserialize implementation", || decode_slice::<K>(json).is_ok()).unwrap_or(false),
+            is_generated: std::any::type_name::<K>().starts_with("k8s_openapi::"),
+        };
+        Self::with(decode::<K>, Some(codec))
     }
 
     /// Like [`new`](Self::new), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
@@ -77,7 +92,7 @@ impl<K: Lookup + Clone + 'static> Writer<K> {
     where
         K: Send + Sync,
     {
-        Self::with(only_pinned, |_, _| None)
+        Self::with(only_pinned, None)
     }
 
     /// Like [`new_plain`](Self::new_plain), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
@@ -105,11 +120,23 @@ impl<K: Lookup + Clone> Writer<K> {
                     .map(Option::unwrap_or_default);
             Head::new(&namespace, &name, &uid, &version)
         };
-        self.publish(event, head, |writer, object, head| {
-            let mut json = Vec::with_capacity(writer.last_len + writer.last_len / 4);
-            let serialized = (writer.serialize)(object, &mut json);
-            writer.intern(object, head, serialized.map(|decodes| (&*json, decodes)))
-        });
+        self.publish(event, head, Self::serialize_and_intern);
+    }
+
+    fn serialize_and_intern(&mut self, object: &K, head: &Head) -> Result<Raw, Error> {
+        let mut json = Vec::with_capacity(self.last_len + self.last_len / 4);
+        let Some(&Codec { decodes, is_generated, .. }) =
+            self.codec.as_ref().filter(|codec| (codec.serialize)(object, &mut json))
+        else {
+            return self.intern(object, head, None);
+        };
+        if is_generated && !has_negative_year(&json) {
+            let raw = self.intern(object, head, Some((&json, true)))?;
+            if raw.is_shallow() {
+                return Ok(raw);
+            }
+        }
+        self.intern(object, head, Some((&json, decodes(&json))))
     }
 
     /// Applies an event whose objects come with the bytes that they were decoded from.
@@ -159,7 +186,7 @@ impl<K: Lookup + Clone> Writer<K> {
 }
 
 impl<K> Writer<K> {
-    fn with(decode: Decode, serialize: fn(&K, &mut Vec<u8>) -> Option<bool>) -> Self
+    fn with(decode: Decode, codec: Option<Codec<K>>) -> Self
     where
         K: Send + Sync + 'static,
     {
@@ -169,7 +196,7 @@ impl<K> Writer<K> {
             reader: Store::new(crate::Store::new(cache, None), publisher.hub().clone(), decode),
             publisher,
             interner: Interner::new(),
-            serialize,
+            codec,
             pin: |object| Arc::new(object),
             buf_size: None,
             last_len: 0,
@@ -183,7 +210,7 @@ impl<K> Writer<K> {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        Self::with(decode::<K>, |_, _| None)
+        Self::with(decode::<K>, None)
     }
 
     /// A reader of the store.
