@@ -133,11 +133,11 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
 /// A `K` of the item's type and metadata alone or, failing that, of its identity.
 fn hollow<K: DeserializeOwned>(item: &Item) -> Option<K> {
     let head = &item.head;
-    let decode = |metadata: &[u8]| {
-        let start =
-            format!(r#"{{"apiVersion":{},"kind":{},"metadata":"#, json!(head.api_version()), json!(head.kind()));
-        decode_slice(&[start.as_bytes(), metadata, b"}"].concat()).ok()
-    };
+    let types = [("apiVersion", head.api_version()), ("kind", head.kind())];
+    let types = types.iter().filter(|(_, value)| !value.is_empty());
+    let types: String = types.map(|(field, value)| format!(r#""{field}":{},"#, json!(value))).collect();
+    let decode =
+        |metadata: &[u8]| decode_slice(&[b"{", types.as_bytes(), br#""metadata":"#, metadata, b"}"].concat()).ok();
     let metadata = Field::of_text(&item.json).members().find(|(key, _)| key == "metadata");
     metadata
         .and_then(|(_, metadata)| decode(&metadata.to_json()))
