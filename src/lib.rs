@@ -40,6 +40,9 @@ mod manual {
     #[doc = include_str!("../docs/metrics.md")]
     mod metrics {}
 
+    #[doc = include_str!("../docs/migration.md")]
+    mod migration {}
+
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
 

@@ -9,6 +9,7 @@ mod lifecycle;
 mod mutation;
 mod objects;
 mod recorder;
+mod runtime;
 mod scene;
 mod store;
 mod testing;

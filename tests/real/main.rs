@@ -5,4 +5,5 @@
 mod cluster;
 mod conformance;
 mod differential;
+mod runtime;
 mod sample_controller;

@@ -1,0 +1,223 @@
+use super::{ALIVE, Counted, DECODES, MOST_ALIVE, Strict, Tally, config_map, drain};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Resource, ResourceExt,
+    core::{DeserializeGuard, Expression, ObjectMeta, Selector},
+};
+use kube_informer::{
+    Index, Informer,
+    runtime::{
+        WatchStreamExt,
+        reflector::{self, ObjectRef, Store, store::Writer},
+        watcher::Event,
+    },
+    testing::ApiServer,
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::time::sleep;
+
+fn counted(name: usize, value: &str) -> Counted {
+    Counted { metadata: config_map(&name.to_string(), value).metadata, data: Tally::new(value) }
+}
+
+fn key<K: Resource<DynamicType = ()>>(name: &str) -> ObjectRef<K> {
+    ObjectRef::new(name).within("default")
+}
+
+fn value_is(value: &str) -> Selector {
+    Expression::Equal("value".into(), value.into()).into()
+}
+
+/// Twenty objects, whose values are their numbers modulo ten.
+fn filled() -> (Store<Counted>, Writer<Counted>) {
+    let (reader, mut writer) = reflector::store();
+    (0..20).for_each(|name| writer.apply_watcher_event(&Event::InitApply(counted(name, &(name % 10).to_string()))));
+    writer.apply_watcher_event(&Event::InitDone);
+    DECODES.set(0);
+    (reader, writer)
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_pass_keeps_nothing_decoded_and_repeated_reads_decode_nothing() {
+    let (reader, mut writer) = filled();
+    assert_eq!(reader.state().len(), 20);
+    assert_eq!((DECODES.take(), ALIVE.get()), (20, 0));
+    assert_eq!(reader.state().len(), 20);
+    assert_eq!((DECODES.take(), ALIVE.get()), (20, 20));
+    assert!(Arc::ptr_eq(&reader.get(&key("3")).unwrap(), &reader.get(&key("3")).unwrap()));
+    assert_eq!((reader.state().len(), DECODES.take()), (20, 0));
+
+    writer.apply_watcher_event(&Event::Apply(counted(3, "new")));
+    writer.apply_watcher_event(&Event::Delete(counted(4, "4")));
+    assert_eq!(ALIVE.get(), 18);
+    assert_eq!(reader.get(&key("3")).unwrap().data.value, "new");
+    writer.apply_watcher_event(&Event::InitApply(counted(5, "relisted")));
+    writer.apply_watcher_event(&Event::InitDone);
+    assert_eq!(ALIVE.get(), 0);
+    assert_eq!(reader.get(&key("5")).unwrap().data.value, "relisted");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reflector_expires_the_copies_that_go_unread_with_no_event_and_no_read() {
+    let (reader, writer) = filled();
+    tokio::spawn(stream::pending().reflect(writer).for_each(|_| async {}));
+    drop((reader.state(), reader.state()));
+    DECODES.set(0);
+    sleep(Duration::from_secs(29)).await;
+    assert_eq!(ALIVE.get(), 20);
+    for _ in 0..10 {
+        assert!(reader.get(&key("3")).is_some());
+        sleep(Duration::from_secs(10)).await;
+    }
+    assert_eq!((ALIVE.get(), DECODES.get()), (1, 0));
+    sleep(Duration::from_secs(46)).await;
+    assert_eq!(ALIVE.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hand_fed_store_expires_copies_on_writes_and_on_reads() {
+    let (reader, mut writer) = filled();
+    reader.set_decoded_expiry(Duration::from_secs(2));
+    drop((reader.state(), reader.state()));
+    sleep(Duration::from_secs(4)).await;
+    writer.apply_watcher_event(&Event::Apply(counted(0, "new")));
+    assert_eq!(ALIVE.get(), 0);
+    drop((reader.state(), reader.state()));
+    sleep(Duration::from_secs(4)).await;
+    assert!(reader.get(&key("3")).is_some());
+    assert!(ALIVE.get() <= 1);
+}
+
+#[test]
+fn copies_can_be_capped_and_released_outside_any_runtime() {
+    let (reader, _writer) = filled();
+    reader.set_decoded_limit(5);
+    drop((reader.state(), reader.state()));
+    assert_eq!(ALIVE.get(), 5);
+    reader.release_decoded();
+    assert_eq!(ALIVE.get(), 0);
+
+    let (reader, writer) = reflector::store();
+    let events = stream::iter([Ok(Event::Apply(config_map("a", "1")))]).reflect(writer);
+    assert_eq!(poll_all(events), 1);
+    assert_eq!(reader.len(), 1);
+}
+
+fn poll_all(stream: impl futures::Stream) -> usize {
+    futures::FutureExt::now_or_never(stream.count()).unwrap()
+}
+
+#[test]
+fn predicates_see_one_object_at_a_time_and_may_write_to_the_store() {
+    let (reader, writer) = filled();
+    let writer = std::cell::RefCell::new(writer);
+    MOST_ALIVE.set(0);
+    assert!(reader.state_filter(|_| false).is_empty());
+    assert_eq!((MOST_ALIVE.get(), DECODES.take()), (1, 20));
+    let found = reader.find(|object| {
+        writer.borrow_mut().apply_watcher_event(&Event::Delete(object.clone()));
+        true
+    });
+    assert_eq!((found.is_some(), DECODES.take(), reader.len()), (true, 1, 19));
+}
+
+#[test]
+fn selectors_and_indexes_decode_only_what_is_asked_for() {
+    let (reader, mut writer) = filled();
+    assert_eq!((reader.state_filter_selector(&value_is("3")).len(), DECODES.take()), (2, 2));
+    reader.objects().add_index("value", Index::label("value")).unwrap();
+    writer.apply_watcher_event(&Event::Apply(counted(7, "3")));
+    DECODES.set(0);
+    assert_eq!(reader.objects().index_keys("value", "3").unwrap(), ["default/13", "default/3", "default/7"]);
+    assert_eq!(DECODES.get(), 0);
+}
+
+#[test]
+fn an_object_that_fails_the_round_trip_is_kept_as_it_is() {
+    #[derive(Clone, Debug, PartialEq, Resource, Serialize, Deserialize)]
+    #[resource(inherit = ConfigMap)]
+    struct Awkward {
+        metadata: ObjectMeta,
+        /// Infinity is written as `null`, which does not decode.
+        ratio: f64,
+        /// Keys that are not strings cannot be written.
+        pairs: BTreeMap<(u8, u8), u8>,
+    }
+    let (reader, mut writer) = reflector::store();
+    let awkward = |name, ratio, pairs: &[_]| Awkward {
+        metadata: config_map(name, "1").metadata,
+        ratio,
+        pairs: pairs.iter().copied().collect(),
+    };
+    let versions = [
+        awkward("a", f64::INFINITY, &[]),
+        awkward("a", f64::NEG_INFINITY, &[]),
+        awkward("a", 1.0, &[]),
+        awkward("a", 1.0, &[((1, 2), 3)]),
+    ];
+    for object in versions {
+        writer.apply_watcher_event(&Event::Apply(object.clone()));
+        reader.release_decoded();
+        assert_eq!(*reader.get(&key("a")).unwrap(), object);
+        assert_eq!(reader.state_filter_selector(&value_is("1")), [Arc::new(object)]);
+    }
+}
+
+#[test]
+fn a_plain_writer_takes_types_that_cannot_be_serialized() {
+    let (reader, mut writer) = reflector::store_plain::<DeserializeGuard<Strict>>();
+    for (name, value) in [("good", "1"), ("bad", "x")] {
+        let guard = serde_json::from_value(serde_json::json!(config_map(name, value))).unwrap();
+        writer.apply_watcher_event(&Event::Apply(guard));
+    }
+    assert!(reader.get(&key("good")).unwrap().0.is_ok() && reader.get(&key("bad")).unwrap().0.is_err());
+    assert!(Arc::ptr_eq(&reader.state_filter_selector(&value_is("x"))[0], &reader.get(&key("bad")).unwrap()));
+    assert_eq!(reader.state_filter_selector(&value_is("1")).len(), 1);
+    assert_eq!(reader.objects().get("default/bad").unwrap().name(), "bad");
+}
+
+#[test]
+fn an_object_with_no_name_is_left_out() {
+    for (reader, mut writer) in [reflector::store(), reflector::store_plain()] {
+        writer.apply_watcher_event(&Event::Apply(ConfigMap::default()));
+        writer.apply_watcher_event(&Event::Delete(ConfigMap::default()));
+        assert!(reader.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_subscriber_holds_nobody_up_and_a_prompt_one_misses_nothing() {
+    for (_, writer) in [reflector::store_shared(4), reflector::store_plain_shared(4)] {
+        let stalled = writer.subscribe().unwrap();
+        let describe = |object: Arc<ConfigMap>| format!("{}={}", object.name_any(), object.labels()["value"]);
+        let prompt = tokio::spawn(stalled.clone().map(describe).collect::<Vec<_>>());
+        let updates = (0..200).map(|value| Event::Apply(config_map("b", &value.to_string())));
+        let events = [Event::Apply(config_map("a", "0"))].into_iter().chain(updates);
+        let events = events.chain([Event::Delete(config_map("a", "0"))]).map(Ok);
+        assert_eq!(stream::iter(events).reflect_shared(writer).count().await, 202);
+
+        let prompt = prompt.await.unwrap();
+        assert_eq!((prompt.len(), &*prompt[201]), (202, "a=0"));
+        assert!(stalled.reader().get(&key("a")).is_none());
+        let mut late = drain(&mut stalled.map(describe)).await;
+        late[4..].sort();
+        assert_eq!(late, ["a=0", "b=0", "b=1", "b=2", "a=0", "b=199"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_informer_gives_a_store_that_keeps_it_running() {
+    let server = ApiServer::new();
+    server.apply(&config_map("bad", "x")).unwrap();
+    let reader = Store::from(&Informer::builder(Api::<Strict>::all(server.client())).spawn());
+    reader.wait_until_ready().await.unwrap();
+    server.apply(&config_map("good", "1")).unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(reader.get(&key("good")).unwrap().number, 1);
+    assert_eq!((reader.len(), reader.state().len(), reader.get(&key("bad")).is_none()), (2, 1, true));
+    drop(reader);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(server.open_watches(), 0);
+}
