@@ -216,7 +216,6 @@ where
     /// # Errors
     ///
     /// Items are as for [`applier`]. An error of a watch is a `QueueError`, and does not end the stream.
-    #[expect(clippy::type_complexity, reason = "it is kube-runtime's signature")]
     pub fn run<ReconcilerFut, Ctx>(
         self,
         mut reconciler: impl FnMut(Arc<K>, Arc<Ctx>) -> ReconcilerFut,
