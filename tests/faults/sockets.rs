@@ -3,7 +3,7 @@
 use crate::{rig::*, subject::Mirror};
 use kube_informer::{
     ErrorKind, WatchOptions,
-    testing::{BodyEnd, Fault, Framing, Listening, WatchAction},
+    testing::{BodyEnd, Fault, Framing, Listening},
 };
 use std::time::Duration;
 use tokio::{
@@ -16,7 +16,7 @@ const PATIENCE: f64 = 30.0;
 
 fn hasty() -> WatchOptions {
     let millis = Duration::from_millis;
-    WatchOptions::new().response_timeout(millis(500)).backoff(millis(10), millis(50))
+    WatchOptions::new().backoff(millis(10), millis(50))
 }
 
 async fn start(faults: impl IntoIterator<Item = Fault>, options: WatchOptions) -> (Rig, Listening) {
@@ -30,7 +30,7 @@ async fn start(faults: impl IntoIterator<Item = Fault>, options: WatchOptions) -
 #[tokio::test]
 async fn a_connection_that_goes_silent_is_replaced() {
     let (rig, _listening) = start([], hasty().watch_timeout(Duration::from_secs(1))).await;
-    rig.server.on_watches(WatchAction::Silence);
+    rig.reconnect_into([Fault::empty().then(BodyEnd::Hang)]);
     delete(&rig.server, "a");
     rig.converges_within(PATIENCE).await;
     assert!(rig.error_kinds().contains(&ErrorKind::Timeout));
@@ -46,8 +46,8 @@ async fn a_list_that_hangs_or_is_reset_is_retried() {
         (Fault::refuse_connection(), ErrorKind::Transport),
     ];
     for (fault, kind) in cases {
-        let (rig, _listening) =
-            start([fault], hasty().streaming_lists(false).response_timeout(Duration::from_secs(1))).await;
+        let timeout = Duration::from_secs_f64(if kind == ErrorKind::Timeout { 0.5 } else { PATIENCE });
+        let (rig, _listening) = start([fault], hasty().streaming_lists(false).response_timeout(timeout)).await;
         assert_eq!(rig.error_kinds().first(), Some(&kind));
     }
 }

@@ -137,7 +137,15 @@ impl World {
 
     async fn step(&mut self) {
         match self.rng.u8(..100) {
-            0..25 => self.write(),
+            0..22 => self.write(),
+            22..25 => {
+                // The watch fails over to a replica that is behind.
+                self.server.clear_faults();
+                let version = self.server.resource_version().saturating_sub(self.rng.u64(1..20));
+                self.server.inject(Fault::lagging(version).times(3));
+                self.server.on_watches(WatchAction::Expire);
+                self.provocations.push(Instant::now());
+            }
             25..29 => (0..self.rng.usize(3..12)).for_each(|_| self.write()),
             29..41 => {
                 use WatchAction::{Bookmark, Close, Cut, Expire, Silence};
