@@ -11,6 +11,7 @@ mod objects;
 mod recorder;
 mod runtime;
 mod scene;
+mod shards;
 mod store;
 mod testing;
 mod transforms;

@@ -3,7 +3,12 @@
 //! Run them with `cargo test --test real -- --include-ignored`.
 
 mod cluster;
+mod collection;
 mod conformance;
 mod differential;
+mod informer;
 mod runtime;
 mod sample_controller;
+mod shards;
+mod soak;
+mod warm_start;
