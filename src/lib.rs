@@ -2,6 +2,9 @@
 #![deny(unsafe_code)]
 
 mod error;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod informer;
 mod json;
 mod listener;
@@ -42,6 +45,12 @@ mod manual {
 
     #[doc = include_str!("../docs/migration.md")]
     mod migration {}
+
+    #[doc = include_str!("../docs/shards.md")]
+    mod shards {}
+
+    #[doc = include_str!("../docs/warm-start.md")]
+    mod warm_start {}
 
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}

@@ -7,12 +7,14 @@ use crate::{
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube_informer::{Informer, Listener};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const OBJECTS: usize = 30;
 
 async fn sync<K>(informer: &Informer<K>, collection: &Collection) -> Listener<K> {
+    let start = Instant::now();
     informer.wait_for_sync_within(Duration::from_secs(5)).await.unwrap();
+    println!("{informer:?} synced in {:?}", start.elapsed());
     let mut listener = informer.subscribe();
     assert_eq!(events_before(&mut listener, "Synced").await.len(), OBJECTS);
     collection.assert_mirrored_by(informer).await;

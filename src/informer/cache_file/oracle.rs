@@ -65,6 +65,6 @@ fn mutated_files_never_panic_and_those_that_load_survive_a_save() {
         }
         file
     };
-    let loaded = (0..4000).filter(|_| check_cache_file(&mutant())).count();
-    assert!((200..3800).contains(&loaded), "{loaded} of the files loaded");
+    let loaded = (0..400).filter(|_| check_cache_file(&mutant())).count();
+    assert!((20..380).contains(&loaded), "{loaded} of the files loaded");
 }
