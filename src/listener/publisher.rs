@@ -41,7 +41,8 @@ impl Publisher {
 
     /// Whether listeners should get a turn before a change to an object of this size, lest a queue overflow.
     pub fn is_crowded(&self, json_len: usize) -> bool {
-        self.headroom <= json_len.saturating_mul(2)
+        // A change also weighs what the version before it does.
+        self.headroom <= json_len.saturating_add(json_len.max(self.writer.largest()))
     }
 
     /// Adds or updates an object. A version that equals the cached one changes nothing.

@@ -113,7 +113,12 @@ impl Sweep {
     }
 
     fn visit(&mut self, slot: usize, target: &Slots, is_resync: bool) -> Option<Found> {
-        let now = target.get(slot)?;
+        let Some(now) = target.get(slot) else {
+            // A deletion outside the listener's view can empty a slot of the target after the search for deletions.
+            let old = self.seen.get(slot)?.raw.clone();
+            self.seen.set(slot, None);
+            return Some(Found::Change { change: Change::Deleted { old, last: None }, is_initial: false });
+        };
         if self.seen.holds(slot, &now.raw) {
             return is_resync.then(|| Found::Unchanged(now.raw.clone()));
         }

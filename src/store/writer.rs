@@ -16,6 +16,7 @@ pub(crate) struct Writer {
     cache: Arc<Cache>,
     definitions: Vec<Arc<Definition>>,
     births: u64,
+    largest: usize,
     staging: Option<Staging>,
     /// What snapshots have made obsolete. Freeing a large store at once would block the runtime.
     old_chunks: Vec<Arc<Chunk>>,
@@ -34,7 +35,7 @@ struct Staging {
 impl Writer {
     pub fn new(cache: Arc<Cache>) -> Self {
         let (old_chunks, old_decoded) = Default::default();
-        Self { cache, definitions: Vec::new(), births: 0, staging: None, old_chunks, old_decoded }
+        Self { cache, definitions: Vec::new(), births: 0, largest: 0, staging: None, old_chunks, old_decoded }
     }
 
     pub fn find(&self, key: &[u8]) -> Option<(usize, Entry)> {
@@ -53,7 +54,13 @@ impl Writer {
     pub fn entry(&mut self, raw: Raw, previous: Option<&Entry>) -> Entry {
         let born = previous.filter(|previous| previous.raw.has_uid_of(&raw)).map(|previous| previous.born);
         self.births += u64::from(born.is_none());
+        self.largest = self.largest.max(raw.json_len());
         Entry { raw, born: born.unwrap_or(self.births) }
+    }
+
+    /// No object in the store has longer JSON.
+    pub fn largest(&self) -> usize {
+        self.largest
     }
 
     /// Runs the index functions, so no lock may be held.
