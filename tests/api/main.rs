@@ -6,6 +6,7 @@ mod filters;
 mod handlers;
 mod informer_metrics;
 mod lifecycle;
+mod listeners;
 mod mutation;
 mod objects;
 mod recorder;

@@ -68,6 +68,9 @@ impl Family {
 
     pub fn rename(&mut self, tree: &mut Tree, number: usize) {
         let uid = if self.rng.u8(..4) > 0 { self.uuid() } else { format!("uid-{number}") };
+        if self.rng.u8(..4) > 0 {
+            rename_mentions(tree, &format!("/object-{number}/"));
+        }
         set_metadata(tree, "name", &format!("object-{number}"));
         set_metadata(tree, "uid", &uid);
     }
@@ -101,6 +104,7 @@ impl Family {
             3 => string(&self.uuid()),
             4 => string(&format!("sha256:{}", self.hex(len))),
             5 => string(&format!("{}{}", "z".repeat(len), self.hex(16))),
+            7 => string(&format!(r"https://example.com/object-0/some\tlong/path/{}?and=more", self.hex(len % 7))),
             6 => Tree::Scalar(self.rng.i64(..).to_string().into()),
             _ => Tree::Scalar(self.rng.choice(SCALARS).unwrap().as_bytes().to_vec()),
         }
@@ -194,6 +198,20 @@ impl Family {
             4 => drop(json.remove(at)),
             5 => json[at] = byte,
             _ => json.insert(at, byte),
+        }
+    }
+}
+
+/// Objects often have their own name inside longer strings.
+fn rename_mentions(tree: &mut Tree, mention: &str) {
+    match tree {
+        Tree::Array(elements) => elements.iter_mut().for_each(|value| rename_mentions(value, mention)),
+        Tree::Object(members) => members.iter_mut().for_each(|(_, value)| rename_mentions(value, mention)),
+        Tree::Scalar(text) => {
+            let parts = str::from_utf8(text).ok().and_then(|text| text.split_once("/object-"));
+            if let Some((before, (_, after))) = parts.and_then(|(before, rest)| Some((before, rest.split_once('/')?))) {
+                *text = [before, mention, after].concat().into();
+            }
         }
     }
 }

@@ -20,17 +20,23 @@ pub fn assert_bytes(found: &[u8], expected: &[u8]) {
     assert!(found == expected, "\n   found {}\nexpected {}", found.escape_ascii(), expected.escape_ascii());
 }
 
-/// A string in the first `metadata` that is an object, or else the empty string.
-pub fn identity(tree: &Tree, field: &str) -> String {
+/// The namespace, name, UID and resourceVersion in the first `metadata` that is an object; empty where there is no
+/// string. `None` if one of them is there twice, since either may then count.
+pub fn identity(tree: &Tree) -> Option<[String; 4]> {
     let metadata = tree.children().find(|(key, value)| key == "metadata" && matches!(value, Tree::Object(_)));
-    metadata.and_then(|(_, metadata)| metadata.get(&[field])?.text()).unwrap_or_default()
+    let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"].map(|field| {
+        let mut found = metadata.iter().flat_map(|(_, metadata)| metadata.children()).filter(|(key, _)| key == field);
+        let text = found.next().and_then(|(_, value)| value.text()).unwrap_or_default();
+        found.next().is_none().then_some(text)
+    });
+    Some([namespace?, name?, uid?, version?])
 }
 
 /// Interns `json`, and checks that it is accepted exactly if it is valid and has a name, and that it comes back.
 pub fn intern(interner: &Interner, json: &[u8], similar: Option<&Object<Value>>) -> Option<Object<Value>> {
     let result = interner.intern(json, similar);
-    let is_acceptable = match Tree::parse(json) {
-        Some(tree) => !identity(&tree, "name").is_empty(),
+    let is_acceptable = match Tree::parse(json).as_ref().and_then(identity) {
+        Some([_, name, ..]) => !name.is_empty(),
         None => is_valid(json) && result.is_ok(),
     };
     assert_eq!(result.is_ok(), is_acceptable, "{result:?} for {}", json.escape_ascii());
@@ -42,12 +48,12 @@ pub fn intern(interner: &Interner, json: &[u8], similar: Option<&Object<Value>>)
 
 /// Checks every read that takes one object.
 pub fn check_reads(object: &Object<Value>, tree: &Tree) {
-    let (name, namespace) = (identity(tree, "name"), identity(tree, "namespace"));
-    assert_eq!((object.name(), object.namespace().unwrap_or_default()), (&*name, &*namespace));
-    assert_eq!(object.key(), if namespace.is_empty() { name } else { format!("{namespace}/{name}") });
-    assert_eq!(object.uid().unwrap_or_default(), identity(tree, "uid"));
-    assert_eq!(object.resource_version().unwrap_or_default(), identity(tree, "resourceVersion"));
-
+    if let Some([namespace, name, uid, version]) = identity(tree) {
+        assert_eq!((object.name(), object.namespace().unwrap_or_default()), (&*name, &*namespace));
+        assert_eq!(object.key(), if namespace.is_empty() { name } else { format!("{namespace}/{name}") });
+        assert_eq!(object.uid().unwrap_or_default(), uid);
+        assert_eq!(object.resource_version().unwrap_or_default(), version);
+    }
     let strings = |map: &str| -> Vec<(String, Option<String>)> {
         let map = tree.get(&["metadata", map]).filter(|map| matches!(map, Tree::Object(_)));
         map.into_iter().flat_map(Tree::children).map(|(key, value)| (key, value.text())).collect()
