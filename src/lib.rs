@@ -8,6 +8,8 @@ pub mod fuzzing;
 mod informer;
 mod json;
 mod listener;
+#[cfg(test)]
+mod model_checks;
 mod object;
 pub mod reflector;
 #[cfg(feature = "runtime")]
