@@ -1,0 +1,67 @@
+//! Interns, edits, copies and drops objects in one dictionary, and holds each to serde_json and a plain parser.
+//!
+//! Each line of the input is one step: a letter, a byte that picks a living object, and the rest.
+#![no_main]
+
+#[expect(dead_code)]
+#[path = "../../tests/api/objects/oracle.rs"]
+mod oracle;
+#[path = "../../tests/api/objects/tree.rs"]
+mod tree;
+
+use kube_informer::{Interner, Object};
+use serde_json::Value;
+use tree::Tree;
+
+fn replace_all(mut text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let mut replaced = Vec::new();
+    while let Some(at) = text.windows(old.len()).position(|window| window == old) {
+        replaced.extend([&text[..at], new].concat());
+        text = &text[at + old.len()..];
+    }
+    [&replaced, text].concat()
+}
+
+fn run(input: &[u8]) {
+    let (interner, mut alive) = (Interner::new(), Vec::<(Object<Value>, Vec<u8>)>::new());
+    for line in input.split(|&byte| byte == b'\n').take(24) {
+        let [step, pick, rest @ ..] = line else { continue };
+        let pick = alive.len().saturating_sub(1 + usize::from(*pick % 16));
+        let mut similar = alive.get(pick).map(|(object, _)| object.clone());
+        let texts = match (step, rest, alive.get(pick)) {
+            (b'd', _, Some(_)) => {
+                let (object, json) = alive.remove(pick);
+                oracle::assert_bytes(&object.to_json(), &json);
+                continue;
+            }
+            // Neighbours under other names, which makes their common parts shared.
+            (b'n', _, Some((object, json))) if json.len() < 8192 => {
+                let name = |last| [&rest[..rest.len().min(16)], &[last]].concat();
+                b"xyz".map(|last| replace_all(json, object.name().as_bytes(), &name(last))).into()
+            }
+            // An edit: where, how many bytes go, and what comes.
+            (b'e', [high, low, gone, new @ ..], Some((_, json))) => {
+                let (before, after) = json.split_at(usize::from(u16::from_be_bytes([*high, *low])) % json.len());
+                vec![[before, new, after.get(usize::from(gone % 48)..).unwrap_or_default()].concat()]
+            }
+            _ => vec![rest.to_vec()],
+        };
+        let before = alive.len();
+        for json in texts {
+            if let Some(object) = oracle::intern(&interner, &json, similar.as_ref()) {
+                similar = Some(object.clone());
+                alive.push((object, json));
+            }
+        }
+        if let Some((object, json)) = alive[before..].last()
+            && let Some(tree) = Tree::parse(json)
+        {
+            oracle::check_reads(object, &tree);
+        }
+    }
+    for (object, json) in alive {
+        oracle::assert_bytes(&object.to_json(), &json);
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| run(input));
