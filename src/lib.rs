@@ -1,4 +1,52 @@
 //! Kubernetes informers with an interned cache and bounded listeners.
+//!
+//! An [`Informer`] mirrors one collection with one watch. Its [`Store`] answers reads, and each [`Listener`] gets the
+//! changes through a bounded queue: one that falls behind catches up from the cache. An [`Object`] is read without
+//! being decoded.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_informer::{Event, Informer};
+//!
+//! # async fn example(client: kube::Client) -> Result<(), kube_informer::Error> {
+//! let pods = Informer::builder(kube::Api::<Pod>::all(client)).labels("app=shop").spawn();
+//! pods.wait_for_sync().await?;
+//! println!("{} Pods", pods.store().len());
+//!
+//! let mut events = pods.subscribe();
+//! while let Some(event) = events.next().await {
+//!     if let Event::Updated { old, new } = event
+//!         && new.differs_at(&old, "/status/phase")
+//!     {
+//!         println!("{} is now {:?}", new.key(), new.get("/status/phase").and_then(|phase| phase.as_str()));
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Write a controller | [`EventHandler::enqueue`], [`workqueue`] |
+//! | Share informers across a program | [`InformerFactory`] |
+//! | Port a kube-runtime program | The module `runtime` |
+//! | Skip updates that do not matter | [`ListenerOptions`], [`Paths`] |
+//! | Start with no server | [`CacheFile`] |
+//! | Split a collection among replicas | [`Shard`] |
+//! | Mirror into storage of your own | [`reflector`] |
+//!
+//! The package's `docs` folder has the manual.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `runtime` (default) | The module `runtime`, which stands in for `kube::runtime` |
+//! | `metrics` | Series for informers and work queues, through the `metrics` facade |
+//! | `testing` | The module `testing`: an in-process API server and seeded workloads |
+//!
+//! The library selects no Kubernetes version, TLS backend or allocator. An application depends on `kube` and on
+//! `k8s-openapi` with a version feature, as it would without this library.
 #![deny(unsafe_code)]
 
 mod error;
@@ -37,26 +85,22 @@ pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};
 /// The samples in the manual compile as tests.
 #[cfg(doctest)]
 mod manual {
-    #[doc = include_str!("../docs/informers.md")]
-    mod informers {}
+    #[doc = include_str!("../README.md")]
+    mod readme {}
     #[doc = include_str!("../docs/factory.md")]
     mod factory {}
-
+    #[doc = include_str!("../docs/informers.md")]
+    mod informers {}
     #[doc = include_str!("../docs/metrics.md")]
     mod metrics {}
-
     #[doc = include_str!("../docs/migration.md")]
     mod migration {}
-
     #[doc = include_str!("../docs/shards.md")]
     mod shards {}
-
-    #[doc = include_str!("../docs/warm-start.md")]
-    mod warm_start {}
-
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
-
+    #[doc = include_str!("../docs/warm-start.md")]
+    mod warm_start {}
     #[doc = include_str!("../docs/workqueue.md")]
     mod workqueue {}
 }
