@@ -1,6 +1,20 @@
 use super::{ALIVE, Counted, DECODES, MOST_ALIVE, Strict, Tally, config_map, drain};
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
+use futures::{FutureExt, StreamExt, stream};
+use k8s_openapi::{
+    api::{
+        apps::v1::ControllerRevision,
+        coordination::v1::{Lease, LeaseSpec},
+        core::v1::ConfigMap,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceDefinition, CustomResourceDefinitionVersion, CustomResourceValidation, JSONSchemaProps,
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{MicroTime, Time},
+        runtime::RawExtension,
+    },
+    jiff::Timestamp,
+};
 use kube::{
     Api, Resource, ResourceExt,
     core::{DeserializeGuard, Expression, ObjectMeta, Selector},
@@ -9,12 +23,16 @@ use kube_informer::{
     Index, Informer,
     runtime::{
         WatchStreamExt,
-        reflector::{self, ObjectRef, Store, store::Writer},
+        reflector::{
+            self, ObjectRef, Store,
+            store::{Internable, Writer},
+        },
         watcher::Event,
     },
     testing::ApiServer,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
@@ -106,7 +124,7 @@ fn copies_can_be_capped_and_released_outside_any_runtime() {
 }
 
 fn poll_all(stream: impl futures::Stream) -> usize {
-    futures::FutureExt::now_or_never(stream.count()).unwrap()
+    stream.count().now_or_never().unwrap()
 }
 
 #[test]
@@ -165,11 +183,81 @@ fn an_object_that_fails_the_round_trip_is_kept_as_it_is() {
     }
 }
 
+/// Writes the object as a first version, as an update and beside its like, since each is interned in another way.
+/// Checks that every read gives it back, and that it is kept decoded exactly if its JSON does not decode, as returned.
+fn is_kept_decoded<K>(mut object: K) -> bool
+where
+    K: Resource<DynamicType = ()> + Internable + Clone + PartialEq,
+{
+    let (reader, mut writer) = reflector::store_shared(8);
+    let mut subscriber = writer.subscribe().unwrap();
+    let decodes = serde_json::from_slice::<K>(&serde_json::to_vec(&object).unwrap()).is_ok();
+    for (version, name) in ["a", "a", "b", "c", "d", "a"].into_iter().enumerate() {
+        let meta = object.meta_mut();
+        (meta.name, meta.resource_version) = (Some(name.into()), Some(version.to_string()));
+        if version < 5 {
+            writer.apply_watcher_event(&Event::Apply(object.clone()));
+        } else {
+            writer.apply_watcher_event(&Event::InitApply(object.clone()));
+            writer.apply_watcher_event(&Event::InitDone);
+        }
+        let read = || {
+            reader.release_decoded();
+            reader.get(&ObjectRef::new(name)).expect("the object is lost")
+        };
+        assert!(*read() == object && reader.state().len() == reader.len());
+        assert_eq!(Arc::ptr_eq(&read(), &read()), !decodes, "version {version}");
+        let heard: Vec<_> = std::iter::from_fn(|| subscriber.next().now_or_never().flatten()).collect();
+        assert!(heard.contains(&read()));
+    }
+    !decodes
+}
+
+#[test]
+fn built_in_objects_that_nest_too_deeply_to_decode_are_kept_as_they_are() {
+    // Large objects go to another decoder than small ones.
+    for padding in ["", &"x".repeat(4096)] {
+        let revision = |depth| {
+            let data = (0..depth).fold(json!(padding), |inner, _| json!([inner]));
+            ControllerRevision { data: Some(RawExtension(data)), ..Default::default() }
+        };
+        let kept = [1, 125, 126, 127, 128, 300].map(|depth| is_kept_decoded(revision(depth)));
+        assert_eq!(kept, [false, false, false, true, true, true]);
+    }
+    let definition = |depth| {
+        let negate = |inner, _| JSONSchemaProps { not: Some(Box::new(inner)), ..Default::default() };
+        let open_api_v3_schema = Some((0..depth).fold(JSONSchemaProps::default(), negate));
+        let schema = Some(CustomResourceValidation { open_api_v3_schema });
+        let mut definition = CustomResourceDefinition::default();
+        definition.spec.versions.push(CustomResourceDefinitionVersion { schema, ..Default::default() });
+        definition
+    };
+    // Unoptimized, the decoder of a schema has large frames.
+    let check = move || [3, 130].map(|depth| is_kept_decoded(definition(depth)));
+    assert_eq!(std::thread::Builder::new().stack_size(32 << 20).spawn(check).unwrap().join().unwrap(), [false, true]);
+}
+
+#[test]
+fn built_in_objects_with_a_time_before_the_year_0_are_kept_as_they_are() {
+    let years = ["-009998", "-000001", "0000", "0001", "9999"];
+    let times = years.map(|year| format!("{year}-06-01T00:00:00Z").parse::<Timestamp>().unwrap());
+    let created = |time| ConfigMap {
+        metadata: ObjectMeta { creation_timestamp: Some(Time(time)), ..Default::default() },
+        ..Default::default()
+    };
+    let renewed = |time| Lease {
+        spec: Some(LeaseSpec { renew_time: Some(MicroTime(time)), ..Default::default() }),
+        ..Default::default()
+    };
+    assert_eq!(times.map(created).map(is_kept_decoded), [true, true, false, false, false]);
+    assert_eq!(times.map(renewed).map(is_kept_decoded), [true, true, false, false, false]);
+}
+
 #[test]
 fn a_plain_writer_takes_types_that_cannot_be_serialized() {
     let (reader, mut writer) = reflector::store_plain::<DeserializeGuard<Strict>>();
     for (name, value) in [("good", "1"), ("bad", "x")] {
-        let guard = serde_json::from_value(serde_json::json!(config_map(name, value))).unwrap();
+        let guard = serde_json::from_value(json!(config_map(name, value))).unwrap();
         writer.apply_watcher_event(&Event::Apply(guard));
     }
     assert!(reader.get(&key("good")).unwrap().0.is_ok() && reader.get(&key("bad")).unwrap().0.is_err());
