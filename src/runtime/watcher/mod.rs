@@ -1,6 +1,7 @@
 //! Streams of the changes to a collection, with no cache.
 
 mod refusals;
+mod relapses;
 mod watch;
 
 pub use kube_runtime::watcher::{
@@ -11,8 +12,11 @@ use crate::{reflector::Source, wire::Item};
 use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
-use std::{fmt::Debug, future::ready};
+use std::{fmt::Debug, future::ready, time::Duration};
 use watch::Watch;
+
+/// kube's default backoff starts over after this long without an error.
+const BACKOFF_RESET: Duration = Duration::from_secs(121);
 
 /// Lists and watches a collection for ever. It loses no event, and does nothing unless it is polled.
 ///

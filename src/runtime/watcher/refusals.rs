@@ -4,13 +4,12 @@
 //! version would let a few bad objects starve the watch. So each object is reported once, and a report that would
 //! lengthen the backoff waits, together with those after it.
 
+use super::BACKOFF_RESET;
 use crate::error::Error;
 use serde::de::Error as _;
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 use tokio::time::Instant;
 
-/// kube's default backoff starts over after this long without an error.
-const BACKOFF_RESET: Duration = Duration::from_secs(121);
 /// One item spells out this many errors and counts the rest. The log has them all.
 const MAX_NAMED: usize = 16;
 

@@ -1,6 +1,6 @@
 //! Turns the steps of the reflector into kube-runtime's events and errors.
 
-use super::{Config, Error, Event, InitialListStrategy, ListSemantic, Result, refusals::Refusals};
+use super::{Config, Error, Event, InitialListStrategy, ListSemantic, Result, refusals::Refusals, relapses::Relapses};
 use crate::{
     error::ErrorKind,
     object::{Field, decode_slice},
@@ -15,6 +15,7 @@ pub(super) struct Watch<K, T> {
     driver: Driver,
     keep: fn(K, Item) -> T,
     refusals: Refusals,
+    relapses: Relapses,
     phase: Phase,
 }
 
@@ -32,7 +33,7 @@ enum Phase {
 impl<K: DeserializeOwned, T> Watch<K, T> {
     pub fn new(source: Source, config: Config, keep: fn(K, Item) -> T) -> Self {
         let driver = Driver::new(source, options(config));
-        Self { driver, keep, refusals: Refusals::default(), phase: Phase::Unstarted }
+        Self { driver, keep, refusals: Refusals::default(), relapses: Relapses::default(), phase: Phase::Unstarted }
     }
 
     pub async fn next(&mut self) -> Result<Event<T>> {
@@ -76,7 +77,10 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
                 let phase = std::mem::replace(&mut self.phase, Phase::Announced);
                 return (phase != Phase::Announced).then_some(Ok(Event::Init));
             }
-            Step::SnapshotEnd { .. } => self.phase = Phase::Listed,
+            Step::SnapshotEnd { .. } => {
+                self.phase = Phase::Listed;
+                self.relapses.note_listed();
+            }
             Step::Object { kind: EventType::Deleted, in_snapshot: true, .. } => self.driver.relist(),
             Step::Object { kind, item, in_snapshot } => return self.receive(kind, item, in_snapshot),
             Step::Skipped(error) => self.refusals.hold(&error),
@@ -85,7 +89,9 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
                 tracing::debug!(%error, "the watcher is reconnecting");
             }
             Step::Failed(failure) => {
-                self.driver.skip_backoff();
+                if !self.relapses.note_failure() {
+                    self.driver.skip_backoff();
+                }
                 return Some(Err(kube_error(failure)));
             }
             Step::Bookmark { .. } | Step::Watching | Step::Foreign { .. } => {}
@@ -112,6 +118,7 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
         Some(Ok(match kind {
             _ if in_snapshot => {
                 self.phase = Phase::Listing;
+                self.relapses.note_listed();
                 Event::InitApply(object)
             }
             EventType::Deleted => Event::Delete(object),

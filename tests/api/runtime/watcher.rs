@@ -126,6 +126,26 @@ async fn failing_lists_do_not_repeat_init_so_the_backoff_grows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn snapshots_that_keep_ending_in_an_error_slow_down_though_each_resets_the_backoff() {
+    let faults = [
+        Fault::status(403, "Forbidden").on(RequestKind::Watch),
+        Fault::status(405, "MethodNotAllowed").on(RequestKind::Watch),
+        Fault::status(500, "InternalError").as_event().on(RequestKind::Watch),
+        Fault::status(500, "InternalError").on(RequestKind::ContinuedList),
+    ];
+    for (case, fault) in faults.into_iter().enumerate() {
+        for config in [Config::default(), Config::default().streaming_lists()] {
+            let server = server_with(&[("a", "1"), ("b", "1")]);
+            server.set_streaming_lists(StreamingLists::Refused);
+            server.inject(fault.clone().always());
+            let seen = during(600, maps(&server, config.page_size(1)).default_backoff()).await;
+            let snapshots = seen.iter().filter(|item| *item == "Init").count();
+            assert!((10..=30).contains(&snapshots), "{snapshots} snapshots in case {case}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn backing_off_is_left_to_the_caller_but_retry_after_is_kept() {
     let server = server_with(&[("a", "1"), ("b", "1")]);
     server.inject(Fault::status(500, "InternalError").on(RequestKind::ContinuedList));
@@ -145,6 +165,7 @@ async fn an_expired_version_relists_whether_it_comes_as_an_event_or_as_a_refusal
     server.inject(Fault::status(410, "Expired").on(RequestKind::Watch));
     let mut stream = maps(&server, Config::default());
     assert_eq!(soon(&mut stream).await[3..], ["WatchStartFailed", "Init", "InitApply(a)", "InitDone"]);
+    assert_eq!(during(125, &mut stream).await, [""; 0]);
     server.on_watches(WatchAction::Expire);
     assert!(matches!(stream.next().await, Some(Err(Error::WatchError(status))) if status.code == 410));
     assert_eq!(soon(&mut stream).await, ["Init", "InitApply(a)", "InitDone"]);
