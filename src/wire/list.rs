@@ -47,6 +47,8 @@ pub(crate) struct ListDecoder {
     key: String,
     page: Page,
     has_items: bool,
+    /// Whether the body has a member that no list has.
+    has_foreign_member: bool,
     /// The list's `kind` and `apiVersion`.
     kind: Option<String>,
     api_version: Option<String>,
@@ -67,6 +69,7 @@ impl ListDecoder {
             key: String::new(),
             page: Page::default(),
             has_items: false,
+            has_foreign_member: false,
             kind: None,
             api_version: None,
             others: Vec::new(),
@@ -106,6 +109,7 @@ impl ListDecoder {
                 Expect::FirstKey | Expect::Key => {
                     self.key = json::unescape(&cut.json).unwrap_or_default().into_owned();
                     self.has_items |= self.key == "items";
+                    self.has_foreign_member |= !matches!(&*self.key, "kind" | "apiVersion" | "metadata" | "items");
                     self.expect = Expect::Colon;
                 }
                 Expect::Value => {
@@ -161,6 +165,7 @@ impl ListDecoder {
                     } else if json::is_key(key, "continue") {
                         self.page.next_token = text(value);
                     }
+                    self.has_foreign_member |= json::is_key(key, "name");
                 }
             }
             "status" | "code" | "reason" | "message" | "details"
@@ -184,11 +189,15 @@ impl ListDecoder {
             }
             Some("Table") => Err(Malformed("the server sent a Table instead of a list")),
             // Taking any other JSON object for an empty list would delete everything in the cache.
-            kind if !self.has_items && !kind.is_some_and(|kind| kind.ends_with("List")) => {
-                Err(Malformed("the response is not a list"))
-            }
+            _ if !self.has_items && !self.is_list_without_items() => Err(Malformed("the response is not a list")),
             _ => Ok(ListPart::End(std::mem::take(&mut self.page))),
         }
+    }
+
+    /// A server that leaves out empty fields may leave out the type as well, and Go clients accept that.
+    fn is_list_without_items(&self) -> bool {
+        !self.has_foreign_member
+            && self.kind.as_deref().map_or(!self.page.version.is_empty(), |kind| kind.ends_with("List"))
     }
 
     /// Puts the type first, as it is in a watch event.

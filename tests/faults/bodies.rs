@@ -199,3 +199,10 @@ async fn a_shard_is_the_same_whether_or_not_the_server_filters() {
         assert_eq!(rig.server.requests()[0].param("shardSelector"), Some(selector));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_with_nothing_but_its_version_is_empty() {
+    let rig = Rig::informer_with(server_with([Fault::raw(200, [r#"{"metadata":{"resourceVersion":"4"}}"#])]), lists());
+    pass(0.1).await;
+    assert_eq!((rig.names().len(), rig.requests()), (0, "list/500 watch@4".into()));
+}

@@ -269,6 +269,10 @@ async fn an_answer_that_is_no_list_never_empties_the_cache(subject: Subject) {
         r#"{"status":"Failure","code":403}"#,
         r#"{"kind":"Table","apiVersion":"meta.k8s.io/v1","metadata":{"resourceVersion":"4"},"rows":[]}"#,
         r#"{"kind":"ConfigMapList","metadata":{"resourceVersion":"4"},"items":{}}"#,
+        r#"{"kind":"APIResourceList","groupVersion":"v1","resources":[]}"#,
+        r#"{"metadata":{}}"#,
+        r#"{"metadata":{"name":"a","resourceVersion":"4"}}"#,
+        r#"{"metadata":{"resourceVersion":"4"},"rows":[]}"#,
         &object("a", "a", ""),
     ];
     for body in bodies {
