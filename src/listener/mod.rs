@@ -156,10 +156,7 @@ impl<K> Listener<K> {
         let Some(sweep) = &mut self.sweep else { return Step::Again };
         match sweep.next(target) {
             Some(Found::Change { change, is_initial }) => self.filter(change, is_initial),
-            Some(Found::Unchanged(object)) if self.queue.view.contains(&object, &self.hub.cache) => {
-                Step::Event(Event::Resync { object: Object::new(object) })
-            }
-            Some(Found::Unchanged(_)) => Step::Again,
+            Some(Found::Resync { old, new }) => self.resync_step(old, new),
             Some(Found::EndOfInitial) => Step::Event(Event::Synced),
             None => {
                 let mut backlog = self.queue.backlog.lock();
@@ -169,6 +166,20 @@ impl<K> Listener<K> {
                 self.sweep = None;
                 if missed > 0 { Step::Event(Event::Lagged { missed }) } else { Step::Again }
             }
+        }
+    }
+
+    /// An update stands in for the object's resync only if the listener sees it.
+    fn resync_step(&mut self, old: Option<Raw>, new: Raw) -> Step<K> {
+        if let Some(old) = old
+            && let step @ Step::Event(_) = self.filter(Change::Updated { old, new: new.clone() }, false)
+        {
+            return step;
+        }
+        if self.queue.view.contains(&new, &self.hub.cache) {
+            Step::Event(Event::Resync { object: Object::new(new) })
+        } else {
+            Step::Again
         }
     }
 

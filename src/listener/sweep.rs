@@ -10,8 +10,15 @@ use crate::{
 };
 
 pub(super) enum Found {
-    Change { change: Change, is_initial: bool },
-    Unchanged(Raw),
+    Change {
+        change: Change,
+        is_initial: bool,
+    },
+    /// The object's turn in a resync, and the version before it if it has changed since the resync began.
+    Resync {
+        old: Option<Raw>,
+        new: Raw,
+    },
     EndOfInitial,
 }
 
@@ -120,10 +127,11 @@ impl Sweep {
             return Some(Found::Change { change: Change::Deleted { old, last: None }, is_initial: false });
         };
         if self.seen.holds(slot, &now.raw) {
-            return is_resync.then(|| Found::Unchanged(now.raw.clone()));
+            return is_resync.then(|| Found::Resync { old: None, new: now.raw.clone() });
         }
         let new = now.raw.clone();
         Some(match self.seen.set(slot, Some(now.clone())) {
+            Some(old) if is_resync => Found::Resync { old: Some(old.raw), new },
             Some(old) => Found::Change { change: Change::Updated { old: old.raw, new }, is_initial: false },
             None => {
                 let is_initial = self.initial.is_some_and(|(_, born)| now.born <= born);

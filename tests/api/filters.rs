@@ -166,3 +166,17 @@ fn a_malformed_path_is_refused_by_name() {
         assert!(error.to_string().starts_with(&format!("{pointer:?}")), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_skipped_update_during_a_resync_does_not_cost_the_object_its_resync() {
+    let scene = Scene::with(&["a", "b", "c"]);
+    let informer = scene.informer().await;
+    let mut listener = informer.subscribe_with(odd_steps().only(paths(["/spec"])).resync(Duration::from_secs(60)));
+    scene.put("outside", 2);
+    drain(&mut listener).await;
+    pass(60.0).await;
+    assert_eq!(listener.try_recv().map(describe).unwrap(), "resync a1");
+    scene.put("b", 3);
+    scene.put("outside", 4);
+    assert_eq!(drain(&mut listener).await, ["resync b3", "resync c1"]);
+}
