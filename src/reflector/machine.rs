@@ -289,7 +289,11 @@ impl Machine {
     pub fn ended(&mut self, ending: Ending, now: Duration) -> Severity {
         let has_advanced = self.stream_has_advanced || self.version != self.began_at_version;
         let is_short = !has_advanced && now.saturating_sub(self.began_at) < SHORT_WATCH;
-        if ending != Ending::Closed || is_short || self.stage != Stage::Watch {
+        let is_poll = self.options.relist_period.is_some()
+            && matches!(ending, Ending::Status { class: Class::MethodNotAllowed, .. });
+        if is_poll && self.stage == Stage::Watch {
+            self.backoff.note_healthy(now);
+        } else if ending != Ending::Closed || is_short || self.stage != Stage::Watch {
             self.backoff.note_failure(now);
         }
         if let Ending::Status { retry_after, .. } = ending {

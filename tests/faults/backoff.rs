@@ -125,3 +125,14 @@ async fn clients_that_fail_together_come_back_spread_out() {
         assert!(quarters.iter().all(|count| (65..135).contains(count)), "{quarters:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_minutes_of_polling_reset_the_backoff_too() {
+    let list = r#"{"kind":"ConfigMapList","apiVersion":"v1","items":[]}"#;
+    let rounds = (0..3).flat_map(|_| [Fault::raw(200, [list]).times(15), Fault::status(500, "InternalError")]);
+    let options = WatchOptions::new().streaming_lists(false).relist_every(Duration::from_secs(10));
+    let rig = Rig::informer_with(server_with(rounds), options);
+    pass(500.0).await;
+    let gaps = gaps(&rig.server.requests());
+    assert!([15, 31, 47].iter().all(|&failure| (0.8..1.61).contains(&gaps[failure])), "{gaps:?}");
+}
