@@ -110,7 +110,7 @@ impl Mirror {
     }
 
     fn receive(&mut self, kind: EventType, item: &Item, in_snapshot: bool) {
-        let key = match self.pipeline.key(item) {
+        let key = match self.pipeline.key_in(item, &self.publisher.hub().cache) {
             Ok(key) => key,
             Err(_) if self.driver.recut() => return,
             Err(error) => return self.monitor.report(error),

@@ -4,6 +4,7 @@ use crate::{
     error::{Error, ErrorKind, catch},
     json::{self, Paths, Selection},
     object::{Field, Interner, Raw, Stored, check},
+    store::Cache,
     wire::Item,
 };
 use std::{borrow::Cow, sync::Arc};
@@ -64,6 +65,19 @@ impl Pipeline {
         let Some(function) = &self.key else { return Ok(item.head.key().into()) };
         let key = catch("the key function", || function(Field::of_text(&item.json)));
         key.map(Cow::Owned).map_err(|error| error.with_key(item.head.key()))
+    }
+
+    /// Like [`Self::key`]. But what a key function needs may have been cut from an oversized object, so that one keeps
+    /// the key of its cached version.
+    pub fn key_in<'a>(&self, item: &'a Item, cache: &Cache) -> Result<Cow<'a, str>, Error> {
+        let head = &item.head;
+        if item.oversized && self.key.is_some() && !head.uid().is_empty() {
+            let is_same = |raw: &&Raw| raw.name() == head.name() && raw.uid() == head.uid();
+            if let Some(cached) = cache.snapshot().iter().map(|(_, entry)| &entry.raw).find(is_same) {
+                return Ok(cached.key().to_owned().into());
+            }
+        }
+        self.key(item)
     }
 
     /// The identity comes from the item as it was received, whatever is done to its JSON.

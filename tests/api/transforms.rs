@@ -216,3 +216,25 @@ async fn a_metadata_informer_cuts_down_whole_objects() {
         pass(2.0).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_outgrows_the_limit_keeps_the_key_that_its_contents_gave_it() {
+    let scene = Scene::with(&[]);
+    scene.put_with("a", 1, on_node("edge"));
+    let builder = scene.builder().watch(|watch| watch.max_object_bytes(1000)).key(|pod| {
+        ["/spec/nodeName", "/metadata/name"]
+            .map(|path| pod.get(path).and_then(|text| text.as_str()).unwrap_or_default())
+            .join("|")
+    });
+    let informer = synced(builder).await;
+    let mut listener = informer.subscribe();
+    let mut large = on_node("edge");
+    large["spec"]["hostname"] = "x".repeat(2000).into();
+    scene.put_with("a", 2, large);
+    scene.relist_after(|| {}).await;
+    assert_eq!(drain(&mut listener).await, ["initial a1", "synced"]);
+    assert_eq!(informer.health().stale.into_keys().collect::<Vec<_>>(), ["edge|a"]);
+    scene.delete("a");
+    assert_eq!(drain(&mut listener).await, ["tombstone a1"]);
+    assert!(informer.health().is_current());
+}
