@@ -5,9 +5,14 @@ use crate::{
     error::{Error, ErrorKind, catch},
     listener::{Event, ListenerOptions},
     object::Object,
+    sync::Mutex,
 };
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::SelectAll};
-use std::{fmt, panic::AssertUnwindSafe, pin::pin};
+use futures::{
+    FutureExt, StreamExt,
+    future::BoxFuture,
+    stream::{self, SelectAll},
+};
+use std::{collections::BTreeMap, fmt, panic::AssertUnwindSafe, pin::pin, sync::Arc};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -148,24 +153,39 @@ impl<K> EventHandler<K> {
         };
         let [removing, abort, synced, ended] = std::array::from_fn(|_| CancellationToken::new());
         // Counted before the check, so that a shutdown either waits for this handler or makes it fail.
-        let jobs: Vec<JobGuard> =
-            informers.iter().map(|one| one.shared().begin_job(name.clone(), abort.clone())).collect();
+        let jobs: BTreeMap<usize, JobGuard> =
+            informers.iter().map(|one| one.shared().begin_job(name.clone(), abort.clone())).enumerate().collect();
         if informers.iter().any(|one| one.shared().stopping.is_cancelled()) {
             return Err(Error::stopped());
         }
-        let listen = |one: &Informer<K>| {
-            one.subscribe_with(self.options.clone())
-                .take_until(Box::pin(one.shared().stopping.clone().cancelled_owned()))
+        // Each informer's events come with its position, and end with a `None`.
+        let listen = |(position, one): (usize, &Informer<K>)| {
+            let stopped = Box::pin(one.shared().stopping.clone().cancelled_owned());
+            let events = one.subscribe_with(self.options.clone()).take_until(stopped);
+            events.map(Some).chain(stream::iter([None])).map(move |event| (position, event))
         };
-        let events =
-            informers.iter().map(listen).collect::<SelectAll<_>>().take_until(removing.clone().cancelled_owned());
-        let (monitor, mut unsynced, has_synced) = (first.monitor.clone(), informers.len(), synced.clone());
+        let events = informers.iter().enumerate().map(listen).collect::<SelectAll<_>>();
+        let events = events.take_until(removing.clone().cancelled_owned());
+        let (monitor, mut unsynced) = (first.monitor.clone(), Vec::from_iter(0..informers.len()));
+        let jobs = Arc::new(Mutex::new(jobs));
+        let (running, has_synced, will_never_sync) = (jobs.clone(), synced.clone(), ended.clone());
         let work = async move {
             let mut events = pin!(events);
-            while let Some(event) = events.next().await {
+            while let Some((position, event)) = events.next().await {
+                let Some(event) = event else {
+                    if unsynced.contains(&position) {
+                        will_never_sync.cancel();
+                    }
+                    // The handler goes on for the other informers, and this one's shutdown must not wait for that.
+                    let mut running = running.lock();
+                    if running.len() > 1 {
+                        running.remove(&position);
+                    }
+                    continue;
+                };
                 if let Event::Synced = event {
-                    unsynced -= 1;
-                    if unsynced > 0 {
+                    unsynced.retain(|&other| other != position);
+                    if !unsynced.is_empty() {
                         continue;
                     }
                     has_synced.cancel();

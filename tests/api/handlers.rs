@@ -1,8 +1,10 @@
 //! Which callbacks a handler gets, and when.
 
 use crate::scene::*;
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube_informer::{
-    ErrorKind, EventHandler, ListenerOptions,
+    Collection, ErrorKind, EventHandler, InformerFactory, ListenerOptions,
     testing::{Fault, WatchAction},
 };
 use serde_json::json;
@@ -291,4 +293,26 @@ async fn a_panicking_callback_is_reported_and_its_handler_syncs_and_goes_on() {
     let errors: Vec<_> = scene.errors.take().iter().map(|error| (error.kind(), error.to_string())).collect();
     assert_eq!(errors, vec![(ErrorKind::Panic, r#"object "ns/a": the handler "fragile" panicked"#.to_owned()); 2]);
     assert!(informer.health().is_current());
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_informer_of_a_set_shuts_down_while_their_handler_goes_on() {
+    for has_synced in [true, false] {
+        let (scene, log) = (Scene::with(&[]), Log::new());
+        if !has_synced {
+            scene.server.inject(Fault::hang().times(2));
+        }
+        let factory = InformerFactory::builder(scene.server.client()).namespaces(["one", "two"]).build();
+        let set = factory.informer_set(&Collection::<Pod>::new()).unwrap();
+        let registration = set.add_event_handler(log.handler()).unwrap();
+        factory.start();
+        settle().await;
+        set.informer_of("one").unwrap().shutdown_within(Duration::from_secs(1)).await.unwrap();
+        let outcome = registration.wait_for_sync().now_or_never().expect("there is nothing left to wait for");
+        assert_eq!(outcome.map_err(|error| error.kind()), if has_synced { Ok(()) } else { Err(ErrorKind::Stopped) });
+        pass(60.0).await;
+        scene.put("two/a", 1);
+        settle().await;
+        assert_eq!(log.take(), ["add a1"]);
+    }
 }
