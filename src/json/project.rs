@@ -2,6 +2,9 @@
 
 use super::{Cursor, PathNode, Paths};
 
+/// In a fingerprint, holds the position of an element that is not selected.
+const GAP: u8 = b'_';
+
 /// The inside or the outside of a set of paths.
 #[derive(Clone, Debug)]
 pub(crate) enum Selection {
@@ -24,7 +27,8 @@ pub(crate) fn prune(text: &[u8], selection: &Selection) -> Option<Vec<u8>> {
     project(text, selection, false)
 }
 
-/// Bytes that are equal for two texts exactly if the selected values and their places are.
+/// Bytes that are equal for two texts exactly if the selected values and their places are. `text` may itself be a
+/// fingerprint, to narrow it further.
 pub(crate) fn fingerprint(text: &[u8], selection: &Selection) -> Option<Vec<u8>> {
     project(text, selection, true)
 }
@@ -53,7 +57,7 @@ impl Projection<'_> {
             (_, b',') => None,
             _ => {
                 let value = self.cursor.value()?;
-                let stays = node.is_some_and(|node| node.covered) == self.covered_stays;
+                let stays = node.is_some_and(|node| node.covered) == self.covered_stays && value != [GAP];
                 if stays {
                     self.out.extend_from_slice(value);
                 }
@@ -88,7 +92,7 @@ impl Projection<'_> {
             } else {
                 self.out.truncate(item_start);
                 if self.to_compare && opener == b'[' {
-                    self.out.push(b'_');
+                    self.out.push(GAP);
                 }
             }
             index += 1;

@@ -3,7 +3,7 @@
 use crate::{
     error::catch,
     json::Selection,
-    object::{Raw, differs},
+    object::{Raw, differs, differs_in_both},
     store::Cache,
 };
 use std::sync::Arc;
@@ -45,12 +45,21 @@ pub(super) type Predicate = Arc<dyn Fn(&Raw) -> bool + Send + Sync>;
 #[derive(Clone, Default)]
 pub(super) struct View {
     pub predicate: Option<Predicate>,
-    pub paths: Option<Selection>,
+    pub only: Option<Selection>,
+    pub ignored: Option<Selection>,
 }
 
 impl View {
     pub fn is_filtered(&self) -> bool {
-        self.predicate.is_some() || self.paths.is_some()
+        self.predicate.is_some() || self.only.is_some() || self.ignored.is_some()
+    }
+
+    fn sees_difference(&self, old: &Raw, new: &Raw) -> bool {
+        match (&self.only, &self.ignored) {
+            (None, None) => true,
+            (Some(paths), None) | (None, Some(paths)) => differs(old, new, paths),
+            (Some(only), Some(ignored)) => differs_in_both(old, new, ignored, only),
+        }
     }
 
     /// Calls user code, so no lock may be held. An object that makes the predicate panic is outside the view.
@@ -70,8 +79,7 @@ impl View {
             Change::Updated { old, new } | Change::Replaced { old, new } => {
                 match (self.contains(&old, cache), self.contains(&new, cache)) {
                     (true, true) if is_update => {
-                        let is_seen = self.paths.as_ref().is_none_or(|paths| differs(&old, &new, paths));
-                        is_seen.then_some(Change::Updated { old, new })
+                        self.sees_difference(&old, &new).then_some(Change::Updated { old, new })
                     }
                     (true, true) => Some(Change::Replaced { old, new }),
                     (true, false) => Some(Change::Deleted { last: is_update.then(|| old.clone()), old }),

@@ -60,18 +60,20 @@ impl<K> ListenerOptions<K> {
         Self { max_bytes, ..self }
     }
 
-    /// Skips updates that change nothing within `paths`. Replaces an earlier `only` or [`ignore`](Self::ignore).
+    /// Skips updates that change nothing within `paths` or those of earlier calls. What is
+    /// [ignored](Self::ignore) does not count, even within them.
     #[must_use]
     pub fn only(mut self, paths: Paths) -> Self {
-        self.view.paths = Some(Selection::Only(paths));
+        self.view.only = Some(Selection::Only(with_earlier(paths, &self.view.only)));
         self
     }
 
-    /// Skips updates that change nothing but `paths` and the resourceVersion, which every update changes. Replaces an
-    /// earlier `ignore` or [`only`](Self::only).
+    /// Skips updates that change nothing but `paths`, those of earlier calls, and the resourceVersion, which every
+    /// update changes.
     #[must_use]
     pub fn ignore(mut self, paths: Paths) -> Self {
-        self.view.paths = Some(Selection::Except(paths.union(&Paths::trusted(["/metadata/resourceVersion"]))));
+        let paths = paths.union(&Paths::trusted(["/metadata/resourceVersion"]));
+        self.view.ignored = Some(Selection::Except(with_earlier(paths, &self.view.ignored)));
         self
     }
 
@@ -108,6 +110,13 @@ impl<K> ListenerOptions<K> {
     }
 }
 
+fn with_earlier(paths: Paths, earlier: &Option<Selection>) -> Paths {
+    match earlier {
+        Some(Selection::Only(earlier) | Selection::Except(earlier)) => paths.union(earlier),
+        None => paths,
+    }
+}
+
 impl<K> Clone for ListenerOptions<K> {
     fn clone(&self) -> Self {
         Self { view: self.view.clone(), name: self.name.clone(), ..*self }
@@ -119,7 +128,8 @@ impl<K> fmt::Debug for ListenerOptions<K> {
         f.debug_struct("ListenerOptions")
             .field("max_events", &self.max_events)
             .field("max_bytes", &self.max_bytes)
-            .field("paths", &self.view.paths)
+            .field("only", &self.view.only)
+            .field("ignored", &self.view.ignored)
             .field("resync", &self.resync)
             .field("name", &self.name)
             .finish_non_exhaustive()

@@ -14,6 +14,15 @@ pub(crate) fn differs(a: &Stored, b: &Stored, selection: &Selection) -> bool {
         && json::fingerprint(&a.compact_json(), selection) != json::fingerprint(&b.compact_json(), selection)
 }
 
+/// Whether they differ in a place that both selections have.
+pub(crate) fn differs_in_both(a: &Stored, b: &Stored, first: &Selection, second: &Selection) -> bool {
+    let selected = |object: &Stored| {
+        let text = json::fingerprint(&object.compact_json(), first);
+        text.and_then(|text| json::fingerprint(&text, second)).unwrap_or_default()
+    };
+    [first, second].iter().all(|one| differ_only_elsewhere(a, b, one).is_none()) && selected(a) != selected(b)
+}
+
 /// The quick case, which covers heartbeats: the tapes are the same piece for piece, except for single values outside
 /// the selection. `None` means that it cannot tell.
 fn differ_only_elsewhere(a: &Stored, b: &Stored, selection: &Selection) -> Option<()> {

@@ -10,7 +10,7 @@ mod stored;
 mod tape;
 
 pub(crate) use decode::{from_slice as decode_slice, from_stored as decode_stored};
-pub(crate) use diff::differs;
+pub(crate) use diff::{differs, differs_in_both};
 pub use field::Field;
 pub use interner::Interner;
 pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};

@@ -107,6 +107,30 @@ async fn ignored_paths_hide_an_update_only_if_nothing_else_changed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn path_options_add_up_in_any_order() {
+    let scene = Scene::with(&[]);
+    let informer = scene.informer().await;
+    let (steps, all) = (paths(["/metadata/labels/step", "/metadata/generation"]), paths(["/status"]));
+    let [statuses, messages] = ["/status/conditions/*/status", "/status/conditions/*/message"].map(|one| paths([one]));
+    let listeners = [
+        ListenerOptions::new().only(statuses).only(paths(["/spec"])),
+        ListenerOptions::new().ignore(steps).ignore(messages.clone()),
+        ListenerOptions::new().only(all.clone()).ignore(messages.clone()),
+        ListenerOptions::new().ignore(messages).only(all),
+        ListenerOptions::new().only(paths(["/status/conditions/1"])).ignore(paths(["/status/conditions/*/message"])),
+        ListenerOptions::new().only(paths(["/status/conditions/*/status"])).ignore(paths(["/status/conditions/0"])),
+    ]
+    .map(|options| informer.subscribe_with(options));
+    // Each step also changes a label, which is outside every `only`.
+    scene.put_with("a", 1, conditions(&[("True", "x"), ("True", "x")]));
+    scene.put_with("a", 2, conditions(&[("True", "y"), ("True", "y")]));
+    scene.put_with("a", 3, conditions(&[("True", "y"), ("False", "y")]));
+    for mut listener in listeners {
+        assert_eq!(drain(&mut listener).await, ["synced", "add a1", "update a2 a3"], "{listener:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_object_can_leave_a_filter_by_a_change_to_an_ignored_path() {
     let scene = Scene::with(&["a"]);
     let informer = scene.informer().await;
