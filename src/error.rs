@@ -63,7 +63,7 @@ impl Error {
     /// For [`ErrorKind::Decode`], the JSON Pointer of the value that did not fit.
     ///
     /// It is not part of the message, because keys of maps are contents too.
-    pub fn path(&self) -> Option<&str> {
+    pub fn pointer(&self) -> Option<&str> {
         self.0.path.as_deref()
     }
 

@@ -16,7 +16,7 @@
 //!
 //! let mut events = pods.subscribe();
 //! while let Some(event) = events.next().await {
-//!     if let Event::Updated { old, new } = event
+//!     if let Event::Updated { old, new, .. } = event
 //!         && new.differs_at(&old, "/status/phase")
 //!     {
 //!         println!("{} is now {:?}", new.key(), new.get("/status/phase").and_then(|phase| phase.as_str()));
@@ -36,6 +36,11 @@
 //! | Mirror into storage of your own | [`reflector`] |
 //!
 //! The package's `docs` folder has the manual.
+//!
+//! # Runtime and threads
+//!
+//! Poll the futures of this library on a tokio runtime with timers: they may panic elsewhere. Informers, stores,
+//! listeners, objects and events are `Send`, `Sync` and `Unpin` whatever `K` is.
 //!
 //! # Features
 //!

@@ -176,7 +176,7 @@ async fn skipped_heartbeats() -> Vec<(Object<Node>, Object<Node>)> {
     let mut pairs = Vec::new();
     for _ in 0..1_000 {
         workload.apply_next(&server);
-        let Some(Event::Updated { old, new }) = all.next().await else { panic!("a heartbeat is an update") };
+        let Some(Event::Updated { old, new, .. }) = all.next().await else { panic!("a heartbeat is an update") };
         pairs.push((old, new));
     }
     assert_eq!((wakes.0.load(Relaxed), quiet.depth()), (0, 0), "a heartbeat woke the listener");

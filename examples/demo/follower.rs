@@ -38,7 +38,9 @@ impl Follower {
     pub fn take<K>(&mut self, event: &Event<K>) {
         let follows = match event {
             Event::Added { object, .. } => self.versions.insert(hash(object.key()), version(object)).is_none(),
-            Event::Updated { old, new } => self.versions.insert(hash(new.key()), version(new)) == Some(version(old)),
+            Event::Updated { old, new, .. } => {
+                self.versions.insert(hash(new.key()), version(new)) == Some(version(old))
+            }
             Event::Deleted { object, .. } => self.versions.remove(&hash(object.key())).is_some(),
             Event::Lagged { missed, .. } => return self.missed += missed,
             _ => return,

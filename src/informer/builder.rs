@@ -73,11 +73,13 @@ impl<K> InformerBuilder<K> {
     }
 
     /// Mirrors only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
+    /// It replaces an earlier one.
     pub fn labels(self, selector: impl ToString) -> Self {
         self.watch(|watch| watch.labels(selector))
     }
 
     /// Mirrors only objects that match a field selector, such as `spec.nodeName=edge-1`.
+    /// It replaces an earlier one.
     pub fn fields(self, selector: impl Into<String>) -> Self {
         self.watch(|watch| watch.fields(selector))
     }
@@ -144,6 +146,7 @@ impl<K> InformerBuilder<K> {
     /// Receives every failed request, refused object and panic of user code, which are otherwise logged.
     ///
     /// It is called wherever the error arose, must not block, and cannot stop the retries. The last one set wins.
+    #[doc(alias = "SetWatchErrorHandler")]
     pub fn on_error(self, handler: impl Fn(Error) + Send + Sync + 'static) -> Self {
         Self { error_handler: Some(Arc::new(handler)), ..self }
     }

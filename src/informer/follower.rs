@@ -35,6 +35,7 @@ impl<K> Informer<K> {
 /// # Ok(()) }
 /// ```
 #[must_use = "a follower does nothing until it is asked to wait"]
+#[doc(alias = "UntilWithSync")]
 pub struct Follower<K> {
     events: Listener<K>,
     state: Option<Object<K>>,

@@ -50,6 +50,7 @@ where
 ///     .on_delete(|node, _final_state_unknown| println!("{} is gone", node.name()));
 /// ```
 #[must_use = "a handler does nothing until it is added to an informer"]
+#[doc(alias("ResourceEventHandler", "ResourceEventHandlerFuncs"))]
 pub struct EventHandler<K> {
     options: ListenerOptions<K>,
     add: Callback<(Object<K>, bool)>,

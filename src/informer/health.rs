@@ -52,7 +52,7 @@ impl Health {
 }
 
 /// What an informer holds at one moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Objects in the store.

@@ -57,6 +57,7 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 /// # Ok(()) }
 /// ```
 #[must_use = "an informer stops when its last handle is dropped"]
+#[doc(alias("SharedInformer", "SharedIndexInformer"))]
 pub struct Informer<K> {
     handle: Arc<Handle>,
     kind: PhantomData<fn() -> K>,
@@ -139,11 +140,13 @@ impl<K> Informer<K> {
     /// # Errors
     ///
     /// [`ErrorKind::Stopped`] if the informer stops first.
+    #[doc(alias("WaitForCacheSync", "wait_for_cache_sync"))]
     pub async fn wait_for_sync(&self) -> Result<(), Error> {
         if self.hub().synced().await { Ok(()) } else { Err(Error::stopped()) }
     }
 
     /// Like [`wait_for_sync`](Self::wait_for_sync), but gives up after `timeout`. The informer keeps trying.
+    /// It is cancel safe.
     ///
     /// # Errors
     ///
@@ -199,14 +202,18 @@ impl<K> Informer<K> {
         self.shared().wind_down_to(0).await;
     }
 
-    /// Like [`shutdown`](Self::shutdown), but after `deadline` cuts off the callbacks that are still running, at their
+    /// Like [`shutdown`](Self::shutdown), but after `timeout` cuts off the callbacks that are still running, at their
     /// next await.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Timeout`], naming the handlers that were cut off.
-    pub async fn shutdown_within(&self, deadline: Duration) -> Result<(), Error> {
-        lifecycle::within(deadline, self.shutdown(), || self.shared().abort_jobs()).await
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`shutdown`](Self::shutdown). If it is dropped before the timeout, nothing is cut off.
+    pub async fn shutdown_within(&self, timeout: Duration) -> Result<(), Error> {
+        lifecycle::within(timeout, self.shutdown(), || self.shared().abort_jobs()).await
     }
 }
 

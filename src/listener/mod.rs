@@ -44,6 +44,10 @@ const STEPS_PER_TURN: usize = 2048;
 ///
 /// A listener has no task. It keeps its informer running, and dropping it unregisters it and frees what it held.
 ///
+/// # Panics
+///
+/// If it has a resync period, and is polled outside a tokio runtime with timers.
+///
 /// # Cancel safety
 ///
 /// Dropping a pending `next()` loses no event.
@@ -93,7 +97,7 @@ impl<K> Listener<K> {
         }
     }
 
-    /// The next event, if one is ready now.
+    /// The next event, if one is ready now. `None` may also mean that the stream has ended.
     pub fn try_recv(&mut self) -> Option<Event<K>> {
         loop {
             match self.step(None) {

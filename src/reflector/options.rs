@@ -5,7 +5,7 @@ use crate::{object::DEFAULT_MAX_DEPTH, time::FOREVER};
 use std::time::Duration;
 
 /// How a collection is listed and watched. The defaults suit nearly every program.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct WatchOptions {
     pub(crate) labels: String,
     pub(crate) fields: String,
@@ -54,12 +54,14 @@ impl WatchOptions {
     }
 
     /// Only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
+    /// It replaces an earlier one.
     #[must_use]
     pub fn labels(self, selector: impl ToString) -> Self {
         Self { labels: selector.to_string(), ..self }
     }
 
     /// Only objects that match a field selector, such as `spec.nodeName=edge-1`.
+    /// It replaces an earlier one.
     #[must_use]
     pub fn fields(self, selector: impl Into<String>) -> Self {
         Self { fields: selector.into(), ..self }

@@ -35,6 +35,7 @@ pub(crate) type KeepAlive = Option<Arc<dyn Any + Send + Sync>>;
 /// except [`get_decoded`](Self::get_decoded). Lists come in no promised order.
 ///
 /// A store is a handle of its informer, and keeps it running. It stays readable after a shutdown.
+#[doc(alias("Indexer", "Lister"))]
 pub struct Store<K> {
     pub(crate) cache: Arc<Cache>,
     pub(crate) keep_alive: KeepAlive,
@@ -141,7 +142,8 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index, and [`ErrorKind::Panic`](crate::ErrorKind::Panic) if its function panics.
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index, and
+    /// [`ErrorKind::Panic`](crate::ErrorKind::Panic) if its function panics.
     pub fn by_index_of(&self, index: &str, object: &Object<K>) -> Result<Vec<Object<K>>, Error> {
         let values = self.index_values_of(index, object)?;
         let state = self.cache.state.read();

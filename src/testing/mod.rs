@@ -1,12 +1,14 @@
 //! An in-process API server with scripted faults, and seeded workloads to fill it with.
 //!
+//! This module needs the feature `testing`.
+//!
 //! ```
 //! use k8s_openapi::api::core::v1::Node;
-//! use kube_client::Api;
+//! use kube::Api;
 //! use kube_informer::testing::{ApiServer, Fault, RequestKind, Workload};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), kube_client::Error> {
+//! # async fn main() -> Result<(), kube::Error> {
 //! let server = ApiServer::new();
 //! Workload::nodes(1, 3).load(&server);
 //! server.inject(Fault::status(403, "Forbidden").on(RequestKind::List));

@@ -1,5 +1,6 @@
 //! Behaviour, through the public API.
 
+mod auto_traits;
 mod enqueue;
 mod factory;
 mod filters;

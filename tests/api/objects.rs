@@ -146,7 +146,7 @@ fn neither_errors_nor_debug_output_show_contents() {
     let (interner, pod) = (Interner::new(), intern::<Pod>(&json));
     let error = pod.decode().unwrap_err();
     assert_eq!((error.kind(), error.key()), (ErrorKind::Decode, Some("shop/web-0")));
-    assert_eq!(error.path(), Some("/spec/priority"));
+    assert_eq!(error.pointer(), Some("/spec/priority"));
     let invalid = interner.intern::<Pod>(json.replace(r#""hunter2""#, "hunter2").as_bytes(), None).unwrap_err();
     assert_eq!((invalid.kind(), invalid.key()), (ErrorKind::InvalidObject, Some("shop/web-0")));
     let field = pod.get("/spec/priority").unwrap();

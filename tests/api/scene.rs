@@ -172,7 +172,7 @@ pub fn deleted<K>(object: &Object<K>, unknown: bool) -> String {
 pub fn describe<K>(event: Event<K>) -> String {
     match event {
         Event::Added { object, initial, .. } => added(&object, initial),
-        Event::Updated { old, new } => updated(&old, &new),
+        Event::Updated { old, new, .. } => updated(&old, &new),
         Event::Deleted { object, final_state_unknown, .. } => deleted(&object, final_state_unknown),
         Event::Resync { object, .. } => format!("resync {}", tag(&object)),
         Event::Synced => "synced".into(),

@@ -172,7 +172,10 @@ async fn custom_resources_are_mirrored_typed_and_dynamic_and_one_misfit_fails_al
     assert_eq!(typed.get_decoded("ns/a").unwrap().unwrap().spec.size, 1);
     assert_eq!(cached(&typed)["spec"]["extra"], true);
     let error = typed.get_decoded("ns/misfit").unwrap_err();
-    assert_eq!((error.kind(), error.key(), error.path()), (ErrorKind::Decode, Some("ns/misfit"), Some("/spec/size")));
+    assert_eq!(
+        (error.kind(), error.key(), error.pointer()),
+        (ErrorKind::Decode, Some("ns/misfit"), Some("/spec/size"))
+    );
     let misfit = dynamic.get_decoded("ns/misfit").unwrap().unwrap();
     assert_eq!(misfit.data, json!({"seen": true, "spec": {"size": -1, "extra": true}}));
     assert_eq!(misfit.types.as_ref().unwrap().kind, "Widget");

@@ -32,7 +32,7 @@ async fn fold(mut listener: Listener<DynamicObject>, mut view: View) -> View {
     while let Some(event) = listener.next().await {
         match event {
             Event::Added { object, .. } => assert_eq!(view.insert(object.key().into(), object), None),
-            Event::Updated { old, new } => assert_eq!(view.insert(new.key().into(), new), Some(old)),
+            Event::Updated { old, new, .. } => assert_eq!(view.insert(new.key().into(), new), Some(old)),
             Event::Deleted { object, .. } => assert!(view.remove(object.key()).is_some()),
             _ => {}
         }

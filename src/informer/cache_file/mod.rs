@@ -26,7 +26,7 @@ use std::{path::PathBuf, time::Duration};
 /// let nodes = Informer::builder(api).cache_file(CacheFile::new("/var/lib/agent/nodes.cache", "factory-7")).spawn();
 /// # }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub struct CacheFile {
     path: PathBuf,
     cluster: String,

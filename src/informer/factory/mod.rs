@@ -163,6 +163,7 @@ impl InformerFactory {
     /// # Errors
     ///
     /// [`ErrorKind::Stopped`] if the factory is shut down.
+    #[doc(alias("WaitForCacheSync", "wait_for_cache_sync"))]
     pub async fn wait_for_sync(&self) -> Result<(), Error> {
         // Not the informers themselves, or the wait would keep the caches of those that are removed meanwhile.
         let hubs: Vec<_> = self.started().iter().map(|(_, informer)| Arc::downgrade(informer.hub())).collect();
@@ -175,6 +176,7 @@ impl InformerFactory {
     }
 
     /// Like [`wait_for_sync`](Self::wait_for_sync), but gives up after `timeout`. The informers keep trying.
+    /// It is cancel safe.
     ///
     /// # Errors
     ///
@@ -263,7 +265,7 @@ impl InformerFactory {
         members.live_queues()
     }
 
-    /// Like [`shutdown`](Self::shutdown), but waits no longer than `deadline`.
+    /// Like [`shutdown`](Self::shutdown), but waits no longer than `timeout`.
     ///
     /// Then the callbacks that are still running are cut off at their next await, and the queues are
     /// [shut down](WorkQueue::shut_down). Workers are yours: drop their futures to cut them off too.
@@ -271,8 +273,12 @@ impl InformerFactory {
     /// # Errors
     ///
     /// [`ErrorKind::Timeout`], naming the handlers, queues and keys that had not finished.
-    pub async fn shutdown_within(&self, deadline: Duration) -> Result<(), Error> {
-        lifecycle::within(deadline, self.shutdown(), || self.cut_off()).await
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`shutdown`](Self::shutdown). If it is dropped before the timeout, nothing is cut off.
+    pub async fn shutdown_within(&self, timeout: Duration) -> Result<(), Error> {
+        lifecycle::within(timeout, self.shutdown(), || self.cut_off()).await
     }
 
     fn cut_off(&self) -> Vec<String> {

@@ -32,7 +32,7 @@ impl History {
         let is_last = |object: &Object| last.as_ref().is_some_and(|last| self.is_same(last, object));
         let is_legal = match &event {
             Event::Added { initial, .. } => last.is_none() && !(*initial && self.has_synced),
-            Event::Updated { old, new } => {
+            Event::Updated { old, new, .. } => {
                 // A restore can bring back the very version that a stalled listener has, and it may be told so.
                 is_last(old) && old.uid() == new.uid() && (!self.is_same(old, new) || self.stalls && !self.only_data)
             }
