@@ -197,6 +197,7 @@ impl InformerFactory {
     /// The health of each started informer, in the order in which they were asked for.
     ///
     /// Each comes with its path, followed by any selectors: `/api/v1/namespaces/shop/pods (tier=web)`.
+    /// The list is empty before [`start`](Self::start) and after a shutdown, which a readiness probe should refuse.
     pub fn health(&self) -> Vec<(String, Health)> {
         self.started().into_iter().map(|(identity, informer)| (identity.to_string(), informer.health())).collect()
     }
