@@ -3,7 +3,7 @@
 use super::{
     cache_file::Keeper,
     health::{Monitor, State},
-    pipeline::Pipeline,
+    pipeline::{Pipeline, cached_key},
 };
 use crate::{
     error::Error,
@@ -110,12 +110,14 @@ impl Mirror {
     }
 
     fn receive(&mut self, kind: EventType, item: &Item, in_snapshot: bool) {
-        let key = match self.pipeline.key_in(item, &self.publisher.hub().cache) {
-            Ok(key) => key,
+        let cache = &self.publisher.hub().cache;
+        let (key, keying) = match self.pipeline.key_in(item, cache) {
+            Ok(key) => (key, Ok(())),
             Err(_) if self.driver.recut() => return,
+            Err(error) if let Some(key) = cached_key(item, cache) => (key.into(), Err(error)),
             Err(error) => return self.monitor.report(error),
         };
-        let object = self.driver.check_size(item).and_then(|()| {
+        let object = keying.and_then(|()| self.driver.check_size(item)).and_then(|()| {
             let similar = self.publisher.writer().similar(&key);
             self.pipeline.intern(&self.interner, item, &key, similar.as_deref())
         });

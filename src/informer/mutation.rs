@@ -122,7 +122,7 @@ impl<K> MutationCache<K> {
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] if the object does not serialize, or its resourceVersion is missing or not a number
-    /// and so cannot be ordered. Otherwise, whatever would make the informer refuse the object.
+    /// and so cannot be ordered. Otherwise, whatever would make the informer refuse the object, except its size.
     pub fn mutation(&self, object: &K) -> Result<(), Error>
     where
         K: Serialize,

@@ -70,14 +70,8 @@ impl Pipeline {
     /// Like [`Self::key`]. But what a key function needs may have been cut from an oversized object, so that one keeps
     /// the key of its cached version.
     pub fn key_in<'a>(&self, item: &'a Item, cache: &Cache) -> Result<Cow<'a, str>, Error> {
-        let head = &item.head;
-        if item.oversized && self.key.is_some() && !head.uid().is_empty() {
-            let is_same = |raw: &&Raw| raw.name() == head.name() && raw.uid() == head.uid();
-            if let Some(cached) = cache.snapshot().iter().map(|(_, entry)| &entry.raw).find(is_same) {
-                return Ok(cached.key().to_owned().into());
-            }
-        }
-        self.key(item)
+        let cached = (item.oversized && self.key.is_some()).then(|| cached_key(item, cache)).flatten();
+        cached.map_or_else(|| self.key(item), |key| Ok(key.into()))
     }
 
     /// The identity comes from the item as it was received, whatever is done to its JSON.
@@ -101,4 +95,11 @@ impl Pipeline {
         }
         Ok(json)
     }
+}
+
+/// The key of the item's cached version, for when the key function is of no use. It scans the store.
+pub(super) fn cached_key(item: &Item, cache: &Cache) -> Option<String> {
+    let head = Some(&item.head).filter(|head| !head.uid().is_empty())?;
+    let is_same = |raw: &&Raw| raw.name() == head.name() && raw.uid() == head.uid();
+    cache.snapshot().iter().map(|(_, entry)| &entry.raw).find(is_same).map(|raw| raw.key().to_owned())
 }

@@ -35,7 +35,7 @@ pub(crate) struct Source {
     client: Client,
     pub path: String,
     pub metadata_only: bool,
-    pub(super) is_cluster_scoped: bool,
+    pub is_cluster_scoped: bool,
 }
 
 impl Source {

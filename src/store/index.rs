@@ -34,7 +34,7 @@ pub struct Index<K> {
 }
 
 impl<K> Index<K> {
-    /// An index from a function, which is called once for each version of each object.
+    /// An index from a function, which is called for each version of each object, and again at a relist.
     ///
     /// It runs on the watch and must not block. If it panics, that is reported and the object is not in this index.
     pub fn new<I>(function: impl Fn(&Object<K>) -> I + Send + Sync + 'static) -> Self

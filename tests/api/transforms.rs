@@ -149,6 +149,22 @@ async fn the_key_function_sees_what_is_pruned_and_its_panic_costs_one_object() {
     assert_eq!(scene.reported(ErrorKind::Panic), ["ns/unscheduled"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_cached_object_whose_key_function_panics_is_stale_and_can_still_be_deleted() {
+    let scene = Scene::with(&[]);
+    scene.put_with("a", 1, on_node("edge"));
+    let informer = synced(scene.builder().key(|pod| pod.get("/spec/nodeName").unwrap().as_str().unwrap().into())).await;
+    let mut listener = informer.subscribe();
+    scene.put("a", 2);
+    assert_eq!(drain(&mut listener).await, ["initial a1", "synced"]);
+    assert_eq!(informer.health().stale.into_keys().collect::<Vec<_>>(), ["edge"]);
+    scene.relist_after(|| {}).await;
+    assert_eq!(informer.store().keys(), ["edge"]);
+    scene.delete("a");
+    assert_eq!(drain(&mut listener).await, ["tombstone a1"]);
+    assert!(informer.health().is_current());
+}
+
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Widget", namespaced)]
 struct WidgetSpec {

@@ -240,6 +240,7 @@ impl FactoryBuilder {
             };
             let mut builder = AnyBuilder::new(api).index(NAMESPACE_INDEX, Index::namespace());
             builder.source.metadata_only = K::metadata_api();
+            builder.source.is_cluster_scoped = !is_namespaced;
             builder.static_kind = collection.static_kind.clone();
             for layer in [&self.defaults].into_iter().chain(own.clone()) {
                 builder = layer.apply(builder, None);

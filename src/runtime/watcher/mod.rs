@@ -25,7 +25,8 @@ const BACKOFF_RESET: Duration = Duration::from_secs(121);
 /// # Errors
 ///
 /// No error item ends the stream. The next poll tries again, at once unless the server sent `Retry-After`, so add a
-/// [backoff](super::WatchStreamExt::default_backoff). A lost connection that the next one mends is no error.
+/// [backoff](super::WatchStreamExt::default_backoff). Good items reset that backoff, so if snapshots keep ending in an
+/// error the stream also waits by itself, for up to a minute. A lost connection that the next one mends is no error.
 ///
 /// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.
 /// Since every error item costs the caller a backoff, the bad objects of one snapshot share an item, which comes just
