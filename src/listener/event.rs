@@ -18,6 +18,7 @@ pub enum Event<K> {
         initial: bool,
     },
     /// An object changed.
+    #[non_exhaustive]
     Updated {
         /// The version that this listener was last given. For a listener that skips some paths, it is equal to that
         /// version on the others.
