@@ -147,6 +147,7 @@ impl Driver {
     }
 
     /// Leaves the wait after the last failure to the caller, except for what the server asked for.
+    #[cfg(feature = "runtime")]
     pub fn skip_backoff(&mut self) {
         self.machine.pause().backoff = Duration::ZERO;
     }

@@ -15,6 +15,7 @@ mod shard;
 mod source;
 
 pub(crate) use driver::{Driver, LastHeard, Step};
+#[cfg(feature = "runtime")]
 pub(crate) use failure::{Cause, During, Failure};
 pub(crate) use machine::compare_versions;
 pub use options::WatchOptions;

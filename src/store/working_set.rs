@@ -157,6 +157,7 @@ impl Cache {
 
     /// Reads every object that `is_wanted`: those with a copy go through `convert`, and the rest are left to
     /// [`Self::read_cold`]. Both callbacks run under the lock, so they must not be user code.
+    #[cfg(feature = "runtime")]
     pub fn scan_decoded<T>(
         &self,
         is_wanted: impl Fn(&Raw) -> bool,
