@@ -41,3 +41,32 @@ fn an_entry_is_released_with_its_last_user_while_other_threads_encode() {
         assert_eq!((usage.tapes, usage.fragments, usage.tape_bytes, usage.json_bytes), (0, 0, 0, 0));
     });
 }
+
+#[test]
+fn versions_that_differ_in_a_timestamp_may_be_dropped_in_any_order() {
+    fn beat(second: usize) -> String {
+        let plain = json("beating", 0);
+        format!(r#"{},"at":"2026-01-01T00:00:{second:02}Z"}}"#, &plain[..plain.len() - 1])
+    }
+    check(100, || {
+        let interner = Interner::new();
+        let mut users = Vec::new();
+        while interner.usage().fragments == 0 {
+            users.push(intern(&interner, json(&users.len().to_string(), 0), users.last()));
+        }
+        let mut versions = vec![intern(&interner, beat(0), users.last())];
+        (1..4).for_each(|second| versions.push(intern(&interner, beat(second), versions.last())));
+        drop(users);
+        let readers = versions.into_iter().enumerate().map(|(second, version)| {
+            let interner = interner.clone();
+            thread::spawn(move || {
+                switch();
+                assert!(interner.usage().fragments > 0);
+                assert_eq!(version.to_json(), beat(second).as_bytes());
+            })
+        });
+        readers.collect::<Vec<_>>().into_iter().for_each(|reader| reader.join().unwrap());
+        let usage = interner.usage();
+        assert_eq!((usage.tapes, usage.fragments), (0, 0));
+    });
+}

@@ -34,21 +34,28 @@ pub(super) enum Similar<'a> {
 
 /// Returns the tape, and a depth that the object does not exceed. Whitespace counts as a syntax error.
 pub(super) fn encode<'a>(
-    tape: Builder<'a>,
+    mut tape: Builder<'a>,
     json: &'a [u8],
     head: &'a Head,
     similar: Similar<'a>,
     max_depth: usize,
 ) -> Result<(Tape, usize), Invalid> {
+    let own = OwnTexts::new(head.name(), head.uid(), head.version());
     let guess = match similar {
-        Similar::PreviousVersion(tape) | Similar::Neighbour(tape) => Node::read(&mut tape.pieces()),
+        Similar::PreviousVersion(previous) => {
+            previous.pieces().prefetch();
+            let depth = MAX_LEVEL + tape.note_depth(1);
+            if depth <= max_depth
+                && let Some(tape) = tape.repeat(previous, json, &own)
+            {
+                return Ok((tape, depth));
+            }
+            Node::at(previous.pieces())
+        }
+        Similar::Neighbour(neighbour) => Node::at(neighbour.pieces()),
         Similar::None => None,
     };
     let is_update = matches!(similar, Similar::PreviousVersion(_));
-    if let Similar::PreviousVersion(previous) = similar {
-        previous.pieces().prefetch();
-    }
-    let own = OwnTexts::new(head.name(), head.uid(), head.version());
     let mut encoder = Encoder { json, at: 0, tape, own, is_update, max_depth, lookups: 0, stamps: 0 };
     encoder.value(guess, Place { level: 0, in_array: false, in_labels: false })?;
     if encoder.at != json.len() {
@@ -237,6 +244,8 @@ impl<'a> Encoder<'a> {
     /// Stores an object or array that is not empty.
     fn nested(&mut self, opener: u8, guess: Option<Node<'a>>, place: Place) -> Result<Fit, Invalid> {
         if let Some(Node::Tree(_, pieces)) = guess
+            // For the root of an update, this has been tried.
+            && (place.level > 0 || !self.is_update)
             && let Some(len) = self.tape.replay(pieces, &self.json[self.at..], &self.own, self.is_update)
         {
             return Ok(self.stamp(len));

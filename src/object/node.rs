@@ -19,6 +19,15 @@ pub(super) enum Node<'a> {
 }
 
 impl<'a> Node<'a> {
+    /// The value that starts at `pieces`.
+    #[inline(always)]
+    pub fn at(mut pieces: Pieces<'a>) -> Option<Self> {
+        match { pieces }.next()? {
+            Piece::Open(opener) => Some(Self::Tree(opener, pieces)),
+            _ => Self::read(&mut pieces),
+        }
+    }
+
     /// Consumes the value that starts at `pieces`.
     #[inline(always)]
     pub fn read(pieces: &mut Pieces<'a>) -> Option<Self> {

@@ -131,7 +131,7 @@ impl Stored {
     }
 
     pub fn root(&self) -> Field<'_> {
-        Field::new(Node::read(&mut self.tape.pieces()).unwrap_or(Node::Literal(b"null")), Some(self))
+        Field::new(Node::at(self.tape.pieces()).unwrap_or(Node::Literal(b"null")), Some(self))
     }
 
     /// Whether it is known to be nested no deeper than serde_json reads.

@@ -214,12 +214,36 @@ impl<'a> Builder<'a> {
     pub fn finish(mut self) -> Tape {
         let ledger = &mut *self.ledger;
         for_each_id(&self.bytes[self.prefix_len.into()..], |id| ledger.retain(id));
+        let claim = ledger.claims.issue();
+        self.tape(claim)
+    }
+
+    /// The whole tape, if `json` differs from the previous version only in timestamps and identity.
+    /// Either way the builder is left empty.
+    pub fn repeat(&mut self, previous: &Tape, json: &[u8], own: &OwnTexts<'_>) -> Option<Tape> {
+        let (start, pieces) = (Mark(self.prefix_len.into()), previous.pieces());
+        self.cut(start);
+        let is_repeat = pieces.rest.first() == Some(&OPEN_OBJECT)
+            && self.replay(pieces, json, own, true) == Some(json.len())
+            // A replay changes no id and no length, so this says that it copied every id.
+            && self.len_between(start, self.mark()) == pieces.rest.len();
+        let tape = is_repeat.then(|| {
+            self.ledger.claims.join(previous.claim);
+            self.tape(previous.claim)
+        });
+        self.cut(start);
+        tape
+    }
+
+    fn tape(&mut self, claim: Claim) -> Tape {
+        let ledger = &mut *self.ledger;
         ledger.usage.tapes += 1;
         ledger.usage.tape_bytes += self.bytes.len();
         ledger.usage.json_bytes += self.json_len as usize;
         // A copy, since shrinking in place would leave a hole after every object.
         let bytes = self.bytes.as_slice().into();
-        Tape { dictionary: Arc::clone(self.dictionary), bytes, json_len: self.json_len, prefix_len: self.prefix_len }
+        let Self { json_len, prefix_len, .. } = *self;
+        Tape { dictionary: Arc::clone(self.dictionary), bytes, claim, json_len, prefix_len }
     }
 }
 

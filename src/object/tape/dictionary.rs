@@ -1,7 +1,9 @@
 //! The text that the objects of one cache share, each fragment freed with its last user.
 
 use super::{
-    Tape, for_each_id,
+    Tape,
+    claims::Claims,
+    for_each_id,
     fragments::{self, CAPACITY, Fragments, SEGMENTS, SLOT_BYTES, locate},
     sightings::Sightings,
 };
@@ -38,6 +40,7 @@ pub(super) struct Ledger {
     /// By id, up to the end of the last segment in use. For a free slot, the next free one of its segment.
     counts: Vec<u32>,
     segments: [Segment; SEGMENTS],
+    pub claims: Claims,
     pub sightings: Sightings,
     /// No fragment is nested deeper.
     pub deepest: usize,
@@ -54,13 +57,15 @@ impl Dictionary {
     pub fn usage(&self) -> Usage {
         let ledger = self.ledger.lock();
         let slots = ledger.counts.len() * (SLOT_BYTES + size_of::<u32>());
-        let tables = ledger.ids.allocation_size() + ledger.sightings.bytes() + slots;
+        let tables = ledger.ids.allocation_size() + ledger.claims.bytes() + ledger.sightings.bytes() + slots;
         Usage { dictionary_bytes: ledger.usage.dictionary_bytes + tables, ..ledger.usage }
     }
 
     pub(super) fn release(&self, tape: &Tape) {
         let mut ledger = self.ledger.lock();
-        for_each_id(tape.pieces().rest, |id| ledger.release(self, id));
+        if ledger.claims.leave(tape.claim) {
+            for_each_id(tape.pieces().rest, |id| ledger.release(self, id));
+        }
         ledger.usage.tapes -= 1;
         ledger.usage.tape_bytes -= tape.len();
         ledger.usage.json_bytes -= tape.json_len();

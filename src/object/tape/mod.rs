@@ -7,8 +7,9 @@
 //!
 //! Fragments are read without a lock, which needs `unsafe`. It rests on three things, all kept within this module:
 //!
-//! 1. A [`Tape`] holds one count on a fragment for each piece that refers to it, from [`Builder::finish`] until it is
-//!    dropped, and a fragment is freed only when its count is zero. Counts change only under the dictionary's lock.
+//! 1. A [`Tape`] has a [`Claim`], which is one count on a fragment for each piece that refers to it. Tapes share a
+//!    claim only if they have the same ids, and its counts are given back when the last of them is dropped. A fragment
+//!    is freed only when its count is zero. Counts and claims change only under the dictionary's lock.
 //! 2. A [`Builder`] holds that lock, so no fragment that it finds can be freed before it has taken its counts. It
 //!    accepts only fragments of its own dictionary.
 //! 3. A tape is written only by the builder, in whole pieces, and [`Pieces`] starts at its first piece and moves by
@@ -18,6 +19,7 @@
 #![allow(unsafe_code)]
 
 mod builder;
+mod claims;
 mod dictionary;
 mod fragments;
 mod packed;
@@ -30,6 +32,7 @@ pub(crate) use dictionary::{Dictionary, Usage};
 pub(super) use packed::Packed;
 pub(super) use replay::OwnTexts;
 
+use claims::Claim;
 use fragments::Fragments;
 use std::sync::Arc;
 
@@ -99,6 +102,7 @@ pub(super) enum Piece<'a> {
 pub(super) struct Tape {
     dictionary: Arc<Dictionary>,
     bytes: Box<[u8]>,
+    claim: Claim,
     json_len: u32,
     prefix_len: u16,
 }
