@@ -43,7 +43,6 @@ pub(super) fn encode<'a>(
     let own = OwnTexts::new(head.name(), head.uid(), head.version());
     let guess = match similar {
         Similar::PreviousVersion(previous) => {
-            previous.pieces().prefetch();
             let depth = MAX_LEVEL + tape.note_depth(1);
             if depth <= max_depth
                 && let Some(tape) = tape.repeat(previous, json, &own)

@@ -223,7 +223,9 @@ impl<'a> Builder<'a> {
     pub fn repeat(&mut self, previous: &Tape, json: &[u8], own: &OwnTexts<'_>) -> Option<Tape> {
         let (start, pieces) = (Mark(self.prefix_len.into()), previous.pieces());
         self.cut(start);
-        let is_repeat = pieces.rest.first() == Some(&OPEN_OBJECT)
+        // The prefix holds the resourceVersion, which is all that can change the length of a repeat.
+        let is_repeat = json.len() + previous.prefix().len() == previous.json_len() + start.0
+            && pieces.rest.first() == Some(&OPEN_OBJECT)
             && self.replay(pieces, json, own, true) == Some(json.len())
             // A replay changes no id and no length, so this says that it copied every id.
             && self.len_between(start, self.mark()) == pieces.rest.len();

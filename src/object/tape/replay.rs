@@ -1,8 +1,7 @@
 //! The quick way to store a container: it is that of a similar object, except for timestamps and the object's identity.
+#![deny(unsafe_code)]
 
 use super::*;
-
-const CACHE_LINE: usize = 64;
 
 /// The strings that [`Own`] pieces stand for, if they can be written between quotes as they are.
 #[derive(Clone, Copy)]
@@ -22,12 +21,6 @@ impl<'a> OwnTexts<'a> {
 }
 
 impl Pieces<'_> {
-    /// Asks the processor to fetch the fragments, which a walk would otherwise wait for one by one.
-    pub fn prefetch(self) {
-        self.rest.chunks(CACHE_LINE).for_each(prefetch);
-        for_each_id(self.rest, |id| self.fragment(id).text.chunks(CACHE_LINE).take(4).for_each(prefetch));
-    }
-
     /// If `input` starts with the container that opens here, appends its pieces to `out` and returns its length.
     /// Otherwise `out` may be left with some of them.
     ///
@@ -39,67 +32,75 @@ impl Pieces<'_> {
         own: &OwnTexts<'_>,
         out: &mut Vec<u8>,
     ) -> Option<usize> {
-        let (tape, mut rest) = (self.rest, input);
-        let (mut at, mut copied, mut depth) = (0, 0, 0usize);
-        let (mut after_value, mut after_shared, mut varies) = (false, false, false);
+        let (mut tape, mut uncopied, mut rest) = (self.rest, self.rest, input);
+        let (mut depth, mut after_value, mut varies) = (0usize, false, false);
         loop {
-            let (tag, len) = (tape[at], piece_len(&tape[at..]));
-            let piece = &tape[at..at + len];
-            if after_value && !matches!(tag, CLOSE_OBJECT | CLOSE_ARRAY) {
-                rest = rest.strip_prefix(b",")?;
-            }
-            after_value = true;
-            if let Some(id) = fragment_id(piece).filter(|_| tag != TEMPLATE) {
+            // Most pieces are fragments, so they have a loop of their own.
+            let mut after_shared = false;
+            while let Some((id, more)) = split_shared(tape) {
                 if !IS_UPDATE && std::mem::replace(&mut after_shared, true) {
                     return None;
                 }
                 let text = self.fragment(id).text;
-                rest = rest.strip_prefix(text)?;
-                after_value = !text.ends_with(b":");
-                at += len;
+                rest = strip_comma(rest, after_value)?.strip_prefix(text)?;
+                (tape, after_value) = (more, !text.ends_with(b":"));
+            }
+            let tag = *tape.first()?;
+            if matches!(tag, CLOSE_OBJECT | CLOSE_ARRAY) {
+                rest = rest.strip_prefix(&[if tag == CLOSE_OBJECT { b'}' } else { b']' }])?;
+                (tape, depth, after_value) = (&tape[1..], depth - 1, true);
+                if depth == 0 {
+                    out.extend_from_slice(&uncopied[..uncopied.len() - tape.len()]);
+                    return (IS_UPDATE || varies).then_some(input.len() - rest.len());
+                }
                 continue;
             }
-            after_shared = false;
+            (rest, after_value) = (strip_comma(rest, after_value)?, true);
             match tag {
                 OPEN_OBJECT | OPEN_ARRAY => {
-                    rest = rest.strip_prefix(if tag == OPEN_OBJECT { b"{" } else { b"[" })?;
-                    (depth, after_value) = (depth + 1, false);
-                }
-                CLOSE_OBJECT | CLOSE_ARRAY => {
-                    rest = rest.strip_prefix(if tag == CLOSE_OBJECT { b"}" } else { b"]" })?;
-                    depth -= 1;
-                    if depth == 0 {
-                        out.extend_from_slice(&tape[copied..=at]);
-                        return (IS_UPDATE || varies).then_some(input.len() - rest.len());
-                    }
+                    rest = rest.strip_prefix(&[if tag == OPEN_OBJECT { b'{' } else { b'[' }])?;
+                    (tape, depth, after_value) = (&tape[2..], depth + 1, false);
                 }
                 TIME => {
-                    out.extend_from_slice(&tape[copied..at]);
-                    out.extend_from_slice(&packed::pack_time(rest)?);
-                    (copied, rest, varies) = (at + len, &rest[packed::TIME_LEN..], true);
+                    let (time, (old, more)) = (packed::pack_time(rest)?, tape.split_first_chunk()?);
+                    if time != *old {
+                        out.extend_from_slice(&uncopied[..uncopied.len() - tape.len()]);
+                        out.extend_from_slice(&time);
+                        uncopied = more;
+                    }
+                    (tape, rest, varies) = (more, &rest[packed::TIME_LEN..], true);
                 }
                 OWN_NAME | OWN_UID | OWN_VERSION => {
                     let text = own.0[usize::from(tag - OWN_NAME)]?;
-                    (rest, varies) = (rest.strip_prefix(b"\"")?.strip_prefix(text)?.strip_prefix(b"\"")?, true);
+                    rest = rest.strip_prefix(b"\"")?.strip_prefix(text)?.strip_prefix(b"\"")?;
+                    (tape, varies) = (&tape[1..], true);
                 }
                 _ if !IS_UPDATE => return None,
-                UUID | HEX | TEMPLATE => rest = &rest[self.packed(piece).starts(rest, own.get(Own::Name))?..],
+                UUID | HEX | TEMPLATE => {
+                    let packed = self.packed(tape.split_off(..piece_len(tape))?);
+                    rest = &rest[packed.starts(rest, own.get(Own::Name))?..];
+                }
                 _ => {
-                    let text = literal_text(piece);
-                    rest = rest.strip_prefix(text)?;
-                    after_value = !text.ends_with(b":");
+                    let text = literal_text(tape.split_off(..piece_len(tape))?);
+                    (rest, after_value) = (rest.strip_prefix(text)?, !text.ends_with(b":"));
                 }
             }
-            at += len;
         }
     }
 }
 
+/// The id of the shared piece that `tape` starts with, and the pieces after it.
 #[inline(always)]
-fn prefetch(_line: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it reads nothing.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.as_ptr().cast());
+fn split_shared(tape: &[u8]) -> Option<(u32, &[u8])> {
+    match *tape {
+        [high @ ..SHORT_LITERAL, low, ref more @ ..] => Some((u16::from_be_bytes([high, low]).into(), more)),
+        [LONG_SHARED, a, b, c, d, ref more @ ..] => Some((u32::from_le_bytes([a, b, c, d]), more)),
+        _ => None,
     }
+}
+
+/// With no branch on `is_due`, which is hard to predict.
+#[inline(always)]
+fn strip_comma(input: &[u8], is_due: bool) -> Option<&[u8]> {
+    (!is_due | (*input.first()? == b',')).then(|| &input[usize::from(is_due)..])
 }
