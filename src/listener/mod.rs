@@ -33,8 +33,9 @@ use std::{
 use sweep::{Found, Sweep};
 use tokio::time::{Instant, Sleep};
 
-/// A listener that is always ready gives other tasks a turn after this many steps.
-const STEPS_PER_TURN: usize = 2048;
+/// A listener that is always ready gives other tasks a turn after this many steps. It is a little more than the watch
+/// can queue in one of its own turns.
+const STEPS_PER_TURN: usize = 300;
 
 /// A stream of the changes to one informer's cache.
 ///
