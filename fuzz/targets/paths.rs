@@ -58,4 +58,6 @@ fn run(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = run(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    _ = run(input);
+});
