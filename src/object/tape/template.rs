@@ -60,7 +60,8 @@ fn find_between(text: &[u8], low: u8, high: u8) -> Option<usize> {
 fn take_words(mut text: &[u8], template: &mut Vec<u8>, words: &mut Vec<u8>) -> Option<()> {
     while let Some(digit) = find_between(text, b'0', b'9') {
         let start = text[..digit].iter().rposition(|byte| !byte.is_ascii_alphanumeric()).map_or(0, |before| before + 1);
-        let end = digit + text[digit..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        // Random text is one endless word, and slow to step through.
+        let end = digit + text[digit..].iter().take(MAX_WORDS_LEN).take_while(|c| c.is_ascii_alphanumeric()).count();
         if words.len() + end - start >= MAX_WORDS_LEN {
             return None;
         }
