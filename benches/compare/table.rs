@@ -16,7 +16,7 @@ fn scaled(value: f64, units: &[(f64, &str)]) -> String {
 }
 
 fn digits(value: f64) -> String {
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let decimals = [99.95, 9.995, 0.0095].iter().filter(|&&limit| value < limit).count();
     format!("{value:.decimals$}")
 }
 
