@@ -17,8 +17,25 @@ use std::{
 
 pub const NODES: usize = 5_600;
 const CHANGES: usize = 20_000;
+/// How many runs a median is taken over.
+const ROUNDS: usize = 3;
 const KUBE: Contender = Contender::Kube(Program::Reflector);
 const DROP_IN: Contender = Contender::DropIn(Program::Reflector);
+
+/// The results of each subject, which take turns so that a slow spell of the machine falls on all of them.
+fn in_turns<S: Copy, T, const N: usize>(rounds: usize, subjects: [S; N], mut run: impl FnMut(S) -> T) -> [Vec<T>; N] {
+    let mut results = subjects.map(|_| Vec::new());
+    for _ in 0..rounds {
+        results.iter_mut().zip(subjects).for_each(|(results, subject)| results.push(run(subject)));
+    }
+    results
+}
+
+fn median<T>(results: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+    let mut figures: Vec<_> = results.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
 
 /// One contender's sync, burst of changes, and relist.
 struct Life {
@@ -70,8 +87,8 @@ pub fn mirror() {
     ];
     for (data, objects, what) in collections {
         let contenders = [KUBE, Contender::Informer, Contender::DecodingInformer, DROP_IN, Contender::Floor];
-        let lives = contenders.map(|contender| live(contender, data, objects));
-        println!("### {} {what} ({} of JSON)\n", number(objects), size(lives[0].json_bytes));
+        let lives = in_turns(ROUNDS, contenders, |contender| live(contender, data, objects));
+        println!("### {} {what} ({} of JSON)\n", number(objects), size(lives[0][0].json_bytes));
         head(&[
             "",
             "Heap at sync",
@@ -82,8 +99,8 @@ pub fn mirror() {
             "Relist CPU",
             "Longest poll",
         ]);
-        for (contender, life) in contenders.iter().zip(&lives) {
-            let cell = |show, figure: fn(&Life) -> f64| beside(show, figure(life), figure(&lives[0]));
+        for (contender, own) in contenders.iter().zip(&lives) {
+            let cell = |show, figure: fn(&Life) -> f64| beside(show, median(own, figure), median(&lives[0], figure));
             let cells = [
                 cell(size, |life| life.synced.heap),
                 cell(size, |life| life.changed.heap),
@@ -91,7 +108,7 @@ pub fn mirror() {
                 cell(time, |life| life.synced.cpu_seconds),
                 cell(time, Life::cpu_per_change),
                 cell(time, |life| life.relisted.cpu_seconds),
-                time(life.longest_poll()),
+                time(median(own, Life::longest_poll)),
             ];
             row(contender.name(), &cells);
         }
@@ -220,23 +237,28 @@ pub fn scans() {
 pub fn warm() {
     let (served, folder) = (Served::new(Data::Nodes, NODES), tempfile::tempdir().expect("a temporary folder"));
     let path = folder.path().join("nodes.cache");
-    let run = |contender, cache_file| {
+    let starts = [(Contender::Informer, false), (Contender::SavingInformer, false), (Contender::Informer, true)];
+    let [cold, saving, warm] = in_turns(3 * ROUNDS, starts, |(contender, is_warm)| {
+        served.server.clear_faults();
+        if is_warm {
+            served.server.inject(Fault::hang().always());
+        } else if contender == Contender::SavingInformer {
+            _ = std::fs::remove_file(&path);
+        }
+        let cache_file = (is_warm || contender == Contender::SavingInformer).then(|| path.clone());
         let report = Running::with(Job { contender, sources: vec![served.source.clone()], cache_file }).after(0);
         assert_eq!(report.objects, NODES);
         report
-    };
-    let cold = run(Contender::Informer, None);
-    let saving = run(Contender::SavingInformer, Some(path.clone()));
-    served.server.inject(Fault::hang().always());
-    let warm = run(Contender::Informer, Some(path.clone()));
+    });
     let file = size(path.metadata().expect("the file was saved").len() as f64);
     println!("Until a listener has all {} Nodes. The file takes {file}. After starting from it, an", number(NODES));
     println!("informer still relists once the server answers.\n");
     head(&["", "CPU", "Heap", "Peak RSS"]);
-    for (name, report) in
+    for (name, reports) in
         [("From the server", cold), ("From the server, and saving the file", saving), ("From the file", warm)]
     {
-        row(name, &[time(report.cpu_seconds), size(report.heap), size(report.peak_rss)]);
+        let of = |figure: fn(&Report) -> f64| median(&reports, figure);
+        row(name, &[time(of(|run| run.cpu_seconds)), size(of(|run| run.heap)), size(of(|run| run.peak_rss))]);
     }
     println!();
 }
@@ -246,17 +268,23 @@ pub fn growth() {
     head(&["", "Heap", "Sync CPU", "CPU per change", "Relist CPU", "Longest poll: sync", "changes", "relist"]);
     for (data, base, what) in [(Data::Nodes, NODES, "Nodes"), (Data::Random(32), 50_000, "small ConfigMaps")] {
         let mut first = None;
-        for objects in [base, 10 * base] {
-            let life = live(Contender::Informer, data, objects);
-            let [heap, sync, relist] = [life.synced.heap, life.synced.cpu_seconds, life.relisted.cpu_seconds]
-                .map(|total| total / objects as f64);
-            let figures = [heap, sync, life.cpu_per_change(), relist];
+        let sizes = [base, 10 * base];
+        let lives = in_turns(ROUNDS, sizes, |objects| live(Contender::Informer, data, objects));
+        for (objects, lives) in sizes.into_iter().zip(lives) {
+            let each = |total: fn(&Life) -> f64| median(&lives, total) / objects as f64;
+            let figures = [
+                each(|life| life.synced.heap),
+                each(|life| life.synced.cpu_seconds),
+                median(&lives, Life::cpu_per_change),
+                each(|life| life.relisted.cpu_seconds),
+            ];
             let first = *first.get_or_insert(figures);
             let cell = |show: fn(f64) -> String, index: usize| match objects == base {
                 true => show(figures[index]),
                 false => format!("{} ({:+.0}%)", show(figures[index]), (figures[index] / first[index] - 1.0) * 100.0),
             };
-            let polls = [life.synced, life.changed, life.relisted].map(|report| time(report.longest_poll_seconds));
+            let poll = |phase: fn(&Life) -> &Report| time(median(&lives, |life| phase(life).longest_poll_seconds));
+            let polls = [poll(|life| &life.synced), poll(|life| &life.changed), poll(|life| &life.relisted)];
             let cells = [&[cell(size, 0), cell(time, 1), cell(time, 2), cell(time, 3)][..], &polls].concat();
             row(&format!("{} {what}", number(objects)), &cells);
         }
