@@ -3,7 +3,7 @@
 //! SIGTERM or Ctrl-C stops intake, finishes the work in progress, drains the queues and exits. SIGHUP restarts one
 //! controller and its informer. `--stuck` adds a handler that never returns, for the deadline to name.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "only the peak RSS is reported")]
 #[path = "common/process.rs"]
 mod process;
 

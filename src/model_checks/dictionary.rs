@@ -16,15 +16,20 @@ fn intern(interner: &Interner, json: String, similar: Option<&Object<()>>) -> Ob
     object
 }
 
+/// Objects that hold the dictionary's first entries. Admission is lossy, so it can take more than the usual few.
+fn first_users(interner: &Interner) -> Vec<Object<()>> {
+    let mut users = Vec::new();
+    while interner.usage().fragments == 0 {
+        users.push(intern(interner, json(&users.len().to_string(), 0), users.last()));
+    }
+    users
+}
+
 #[test]
 fn an_entry_is_released_with_its_last_user_while_other_threads_encode() {
     check(100, || {
         let interner = Interner::new();
-        // Admission is lossy, so it can take more than the usual few objects.
-        let mut users = Vec::new();
-        while interner.usage().fragments == 0 {
-            users.push(intern(&interner, json(&users.len().to_string(), 0), users.last()));
-        }
+        let users = first_users(&interner);
         let encoders = [(users.last().cloned(), 0), (None, 0), (None, 1)].map(|(mut similar, flavour)| {
             let interner = interner.clone();
             // The other flavour takes over any id that is freed too early.
@@ -50,10 +55,7 @@ fn versions_that_differ_in_a_timestamp_may_be_dropped_in_any_order() {
     }
     check(100, || {
         let interner = Interner::new();
-        let mut users = Vec::new();
-        while interner.usage().fragments == 0 {
-            users.push(intern(&interner, json(&users.len().to_string(), 0), users.last()));
-        }
+        let users = first_users(&interner);
         let mut versions = vec![intern(&interner, beat(0), users.last())];
         (1..4).for_each(|second| versions.push(intern(&interner, beat(second), versions.last())));
         drop(users);

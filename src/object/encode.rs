@@ -243,7 +243,7 @@ impl<'a> Encoder<'a> {
     /// Stores an object or array that is not empty.
     fn nested(&mut self, opener: u8, guess: Option<Node<'a>>, place: Place) -> Result<Fit, Invalid> {
         if let Some(Node::Tree(_, pieces)) = guess
-            // For the root of an update, this has been tried.
+            // The root of an update is replayed only by `Builder::repeat`.
             && (place.level > 0 || !self.is_update)
             && let Some(len) = self.tape.replay(pieces, &self.json[self.at..], &self.own, self.is_update)
         {

@@ -1,6 +1,6 @@
 //! The embedding example.
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "its `main` is not called")]
 #[path = "../../../examples/embedded.rs"]
 mod example;
 

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use std::{hash::Hash, io, pin::pin, sync::Arc, time::Duration};
 
 /// Every public path of the runtime.
-#[allow(unused_imports, deprecated)]
+#[allow(unused_imports, deprecated, reason = "that the imports resolve is the test")]
 mod paths {
     use super::super::runtime::{
         self, Config, Controller, Predicate, PredicateConfig, WatchStreamExt, applier, conditions,
