@@ -106,6 +106,11 @@ impl Error {
         self.edit(|inner| inner.message = format!("{context}: {}", inner.message))
     }
 
+    /// Says which collection the error arose in.
+    pub(crate) fn within(self, subject: &str) -> Self {
+        self.context(format_args!("in {subject}"))
+    }
+
     /// The message of a panic is left out: it may quote the object, and the panic hook has had it already.
     pub(crate) fn panic(culprit: impl fmt::Display, _payload: Box<dyn Any + Send>) -> Self {
         Self::new(ErrorKind::Panic, format!("{culprit} panicked"))

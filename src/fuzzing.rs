@@ -5,7 +5,7 @@ pub use crate::informer::cache_file::oracle::check_cache_file;
 
 use crate::{
     json::{self, Paths, Selection},
-    wire::{EventType, Item, ListDecoder, ListPart, WatchDecoder, WatchPart},
+    wire::{EventType, Item, ItemType, ListDecoder, ListPart, WatchDecoder, WatchPart},
 };
 use bytes::Bytes;
 
@@ -31,7 +31,7 @@ pub enum Part {
 }
 
 fn object(kind: &'static str, item: Item) -> Part {
-    Part::Object { kind, key: item.head.key().to_owned(), json: (!item.oversized).then(|| item.json.into()) }
+    Part::Object { kind, key: item.head.key().to_owned(), json: (!item.is_oversized()).then(|| item.json.into()) }
 }
 
 /// Decodes a watch stream as the reflector does: an object that proves invalid is cut again.
@@ -64,7 +64,8 @@ pub fn watch(frames: &[&[u8]], max_object: usize) -> Vec<Part> {
 
 /// Decodes one page of a list.
 pub fn list(frames: &[&[u8]], max_object: usize) -> Vec<Part> {
-    let (mut decoder, mut frames, mut parts) = (ListDecoder::new(max_object), frames.iter(), Vec::new());
+    let (mut decoder, mut frames, mut parts) =
+        (ListDecoder::new(max_object).assuming(Some(ItemType::default())), frames.iter(), Vec::new());
     while matches!(parts.last(), None | Some(Part::Object { .. })) {
         parts.push(match decoder.next() {
             Ok(None) => {
@@ -75,6 +76,7 @@ pub fn list(frames: &[&[u8]], max_object: usize) -> Vec<Part> {
             Ok(Some(ListPart::Item(item))) => object("", item),
             Ok(Some(ListPart::End(page))) => Part::End { version: page.version, next_token: page.next_token },
             Ok(Some(ListPart::Error(_))) => Part::Status,
+            Ok(Some(ListPart::Dropped | ListPart::Incomplete(_))) => unreachable!("a type is assumed"),
             Err(_) => Part::Malformed,
         });
     }

@@ -161,7 +161,7 @@ impl<K> InformerBuilder<K> {
         Self { resync: period, ..self }
     }
 
-    /// Names the informer in a shutdown that times out, and in metrics. Names need not be unique.
+    /// Names the informer in errors and in metrics. Names need not be unique.
     ///
     /// With the `metrics` feature, a named informer reports to the recorder that is installed when it is built.
     pub fn name(self, name: impl Into<String>) -> Self {
@@ -181,7 +181,11 @@ impl<K> InformerBuilder<K> {
 
     /// The informer, and the future that runs it, for you to poll on any tokio runtime with timers.
     pub fn build(mut self) -> (Informer<K>, Run) {
-        let monitor = Arc::new(Monitor::new(self.error_handler));
+        let subject = match (self.source.describe(&self.watch), &self.name) {
+            (collection, Some(name)) => format!("{collection} for the informer {name:?}"),
+            (collection, None) => collection,
+        };
+        let monitor = Arc::new(Monitor::new(self.error_handler, subject));
         let reporter = monitor.clone();
         let cache = Cache::new(move |error| reporter.report(error));
         for (name, index) in self.indexes {

@@ -1,7 +1,8 @@
 //! How an informer is doing, and what it costs.
 
 use crate::{
-    error::{Error, catch},
+    error::{Error, ErrorKind, catch},
+    reflector::Failure,
     sync::Mutex,
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -22,6 +23,9 @@ pub enum State {
     ResourceMissing,
     /// The informer has stopped. The cache is readable, and will not change again.
     Stopped,
+    /// The cache has a snapshot, but a request has been getting nowhere for 30 s, so it may be behind. The request may
+    /// yet succeed, as behind a proxy that buffers or during a login, and the error handler is not told.
+    Slow,
 }
 
 /// An informer's condition at one moment.
@@ -32,7 +36,7 @@ pub struct Health {
     pub state: State,
     /// Whether the cache has ever been filled. This says nothing about now, and never turns false again.
     pub has_synced: bool,
-    /// Why the cache is not current: the last failed request, until the informer recovers.
+    /// Why the cache is not current: the last failed request, or one that is slow, until the informer recovers.
     pub last_error: Option<Error>,
     /// Time since the server last sent data or opened a watch. On a quiet watch it grows to the watch timeout.
     pub since_last_heard: Option<Duration>,
@@ -88,6 +92,8 @@ pub(super) type ErrorHandler = Arc<dyn Fn(Error) + Send + Sync>;
 pub(super) struct Monitor {
     pub condition: Mutex<Condition>,
     handler: Option<ErrorHandler>,
+    /// What errors call the informer.
+    pub subject: String,
 }
 
 #[derive(Default)]
@@ -98,18 +104,23 @@ pub(super) struct Condition {
 }
 
 impl Monitor {
-    pub fn new(handler: Option<ErrorHandler>) -> Self {
-        Self { condition: Mutex::default(), handler }
+    pub fn new(handler: Option<ErrorHandler>, subject: String) -> Self {
+        Self { condition: Mutex::default(), handler, subject }
     }
 
     /// Calls user code, so no lock may be held.
     pub fn report(&self, error: Error) {
+        // A panic already names the code that is to blame.
+        self.pass_on(if error.kind() == ErrorKind::Panic { error } else { error.within(&self.subject) });
+    }
+
+    fn pass_on(&self, error: Error) {
         let outcome = match &self.handler {
             Some(handler) => catch("the error handler", || handler(error)),
             None => Err(error),
         };
         if let Err(error) = outcome {
-            tracing::warn!(%error, "an informer met an error");
+            tracing::warn!(%error, informer = self.subject, "an informer met an error");
         }
     }
 
@@ -120,7 +131,25 @@ impl Monitor {
         }
     }
 
-    pub fn note_failure(&self, error: Error, state: State, is_routine: bool) {
+    /// Notes why a request is slow, or that it no longer is. A failure that has not been overcome says more.
+    pub fn note_slow(&self, reason: Option<Error>) {
+        let reason = reason.map(|reason| reason.within(&self.subject));
+        if let Some(error) = &reason {
+            tracing::debug!(%error, "an informer's request is slow");
+        }
+        let mut condition = self.condition.lock();
+        condition.state = match condition.state {
+            State::Starting => State::Starting,
+            State::Current | State::Slow if reason.is_some() => State::Slow,
+            State::Current | State::Slow => State::Current,
+            State::Retrying | State::ResourceMissing | State::Stopped => return,
+        };
+        condition.last_error = reason;
+    }
+
+    pub fn note_failure(&self, failure: Failure) {
+        let state = if failure.is_not_found() { State::ResourceMissing } else { State::Retrying };
+        let (is_routine, error) = (failure.is_routine, failure.into_error(&self.subject));
         let previous = {
             let mut condition = self.condition.lock();
             condition.last_error = Some(error.clone());
@@ -132,7 +161,7 @@ impl Monitor {
         {
             tracing::debug!(%error, "an informer is retrying");
         } else {
-            self.report(error);
+            self.pass_on(error);
         }
     }
 }

@@ -69,9 +69,9 @@ impl Meter {
         }))
     }
 
-    /// Records the time until the result is dropped.
-    pub fn time(&self) -> Stopwatch {
-        Stopwatch(self.latency.clone(), Instant::now())
+    /// Records `so_far` and the time until the result is dropped.
+    pub fn time(&self, so_far: Duration) -> Stopwatch {
+        Stopwatch(self.latency.clone(), so_far, Instant::now())
     }
 
     /// Keeps the series up to date. Dropping the future takes the informer's share of the gauges back.
@@ -84,11 +84,11 @@ impl Meter {
     }
 }
 
-pub(super) struct Stopwatch(Histogram, Instant);
+pub(super) struct Stopwatch(Histogram, Duration, Instant);
 
 impl Drop for Stopwatch {
     fn drop(&mut self) {
-        self.0.record(self.1.elapsed());
+        self.0.record(self.1 + self.2.elapsed());
     }
 }
 

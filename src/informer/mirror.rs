@@ -3,16 +3,17 @@
 use super::{
     cache_file::Keeper,
     health::{Monitor, State},
-    pipeline::{Pipeline, cached_key},
+    intake::{Intake, Refusal},
+    pipeline::Pipeline,
 };
 use crate::{
     error::Error,
     listener::Publisher,
     object::{Interner, Raw},
-    reflector::{Driver, Step},
-    wire::{EventType, Item},
+    reflector::{Driver, Notice, Step},
+    wire::Item,
 };
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 use tokio::task::yield_now;
 
 /// Other tasks get a turn after this much JSON, each object counting for at least `MIN_WORK`: about a millisecond.
@@ -34,28 +35,37 @@ pub(super) struct Mirror {
     pub has_stale: bool,
 }
 
+type Read = Result<Raw, Refusal>;
+
 impl Mirror {
     pub async fn run(&mut self) -> Infallible {
         let mut work = 0;
         loop {
-            let step = self.driver.next().await;
+            let (step, _reading_time) = self.next_step().await;
             let (json_len, is_change) = match &step {
-                Step::Object { item, in_snapshot, .. } => (item.json.len(), !in_snapshot),
-                _ => (0, false),
+                Step::Staged(item, _) => (item.json.len(), false),
+                Step::Added(item, _) | Step::Modified(item, _) | Step::Deleted(item, _) => (item.json.len(), true),
+                Step::Displaced(_) => (0, true),
+                Step::Elsewhere(_) | Step::Skipped(_) | Step::Notice(_) => (0, false),
             };
             work += json_len.max(MIN_WORK);
             if work >= WORK_PER_TURN || (is_change && self.publisher.is_crowded(json_len)) {
                 work = 0;
                 yield_now().await;
             }
-            let is_snapshot = matches!(step, Step::SnapshotEnd { .. });
+            let is_snapshot = matches!(step, Step::Notice(Notice::SnapshotEnd { .. }));
             let is_quiet = match step {
-                Step::Bookmark { .. } | Step::Foreign { in_snapshot: false, .. } => true,
+                Step::Notice(Notice::Bookmark { .. }) | Step::Elsewhere(_) => true,
                 // The watch before it ran to its end. After a failure, one that opens may yet turn out to be expired.
-                Step::Watching => self.monitor.condition.lock().state == State::Current,
+                Step::Notice(Notice::Watching) => self.monitor.condition.lock().state == State::Current,
                 _ => false,
             };
-            self.apply(step);
+            {
+                #[cfg(feature = "metrics")]
+                let _stopwatch =
+                    self.meter.as_ref().filter(|_| is_change || is_snapshot).map(|meter| meter.time(_reading_time));
+                self.apply(step);
+            }
             if let Some(keeper) = self.keeper.as_ref().filter(|_| is_change || is_snapshot || is_quiet) {
                 keeper.note_confirmed(!is_quiet);
             }
@@ -65,36 +75,59 @@ impl Mirror {
         }
     }
 
-    fn apply(&mut self, step: Step) {
+    /// Also returns how long the step's object took to intern, if that is of interest.
+    async fn next_step(&mut self) -> (Step<Raw, Refusal>, Duration) {
         #[cfg(feature = "metrics")]
-        let _stopwatch = match (&self.meter, &step) {
-            (Some(meter), Step::Object { in_snapshot: false, .. } | Step::SnapshotEnd { .. }) => Some(meter.time()),
-            _ => None,
-        };
+        let took = self.meter.as_ref().map(|_| Duration::ZERO);
+        #[cfg(not(feature = "metrics"))]
+        let took = None;
+        let Self { pipeline, interner, has_stale, .. } = self;
+        let mut intake = Intake { pipeline, interner, writer: self.publisher.writer(), has_stale: *has_stale, took };
+        (self.driver.next(&mut intake).await, intake.took.unwrap_or_default())
+    }
+
+    fn apply(&mut self, step: Step<Raw, Refusal>) {
         match step {
-            Step::SnapshotStart => self.abandon_snapshot(),
-            Step::Object { kind, item, in_snapshot } => self.receive(kind, &item, in_snapshot),
-            Step::Foreign { item, in_snapshot } => {
-                // The key may have passed to an object with another UID.
+            Step::Staged(item, read) => self.accept(&item, read, true),
+            Step::Added(item, read) | Step::Modified(item, read) => self.accept(&item, read, false),
+            Step::Deleted(item, Ok(last)) => self.remove(last.key(), Some(last.clone()), &item, false),
+            Step::Deleted(item, Err(Refusal { key, error })) => {
+                key.iter().for_each(|key| self.remove(key, None, &item, false));
+                self.monitor.report(error);
+            }
+            Step::Displaced(item) => {
                 if let Ok(key) = self.pipeline.key(&item) {
-                    self.remove(&key, None, &item, in_snapshot);
+                    self.remove(&key, None, &item, false);
                 }
             }
+            Step::Elsewhere(item) => self.publisher.writer().set_version(item.head.version()),
             Step::Skipped(error) => self.monitor.report(error),
-            Step::SnapshotEnd { version } => {
+            Step::Notice(notice) => self.take_notice(notice),
+        }
+    }
+
+    fn take_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::SnapshotStart => {
+                self.abandon_snapshot();
+                self.monitor.note_slow(None);
+            }
+            Notice::SnapshotEnd { version } => {
                 // Health first, so that whoever is woken by the commit finds it up to date.
                 self.publish_stale();
                 self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
                 self.monitor.note_current();
                 self.publisher.commit(&version);
             }
-            Step::Bookmark { version } => self.publisher.writer().set_version(&version),
-            Step::Watching => self.monitor.note_current(),
-            Step::Failed(failure) => {
-                self.abandon_snapshot();
-                let state = if failure.is_not_found() { State::ResourceMissing } else { State::Retrying };
-                let is_routine = failure.is_routine;
-                self.monitor.note_failure(failure.into_error(self.driver.path()), state, is_routine);
+            Notice::Bookmark { version } => self.publisher.writer().set_version(&version),
+            Notice::Watching => self.monitor.note_current(),
+            Notice::Slow(error) => self.monitor.note_slow(Some(error)),
+            Notice::Moving => self.monitor.note_slow(None),
+            Notice::Failed(failure) => {
+                if !failure.keeps_snapshot {
+                    self.abandon_snapshot();
+                }
+                self.monitor.note_failure(failure);
             }
         }
     }
@@ -109,32 +142,14 @@ impl Mirror {
         self.staged_stale.clear();
     }
 
-    fn receive(&mut self, kind: EventType, item: &Item, in_snapshot: bool) {
-        let cache = &self.publisher.hub().cache;
-        let (key, keying) = match self.pipeline.key_in(item, cache) {
-            Ok(key) => (key, Ok(())),
-            Err(_) if self.driver.recut() => return,
-            Err(error) if let Some(key) = cached_key(item, cache) => (key.into(), Err(error)),
-            Err(error) => return self.monitor.report(error),
-        };
-        let object = keying.and_then(|()| self.driver.check_size(item)).and_then(|()| {
-            let similar = self.publisher.writer().similar(&key);
-            self.pipeline.intern(&self.interner, item, &key, similar.as_deref())
-        });
-        if object.is_err() && self.driver.recut() {
-            return;
-        }
-        match object {
-            Ok(last) if kind == EventType::Deleted => self.remove(&key, Some(last), item, in_snapshot),
-            Err(error) if kind == EventType::Deleted => {
-                self.remove(&key, None, item, in_snapshot);
-                self.monitor.report(error);
-            }
+    fn accept(&mut self, item: &Item, read: Read, in_snapshot: bool) {
+        match read {
             Ok(object) => {
-                self.set_stale(&key, None, in_snapshot);
+                self.set_stale(object.key(), None, in_snapshot);
                 if in_snapshot { self.publisher.writer().stage(object) } else { self.publisher.put(object) }
             }
-            Err(error) => self.refuse(&key, item, error.with_key(&key), in_snapshot),
+            Err(Refusal { key: Some(key), error }) => self.refuse(&key, item, error.with_key(&key), in_snapshot),
+            Err(Refusal { key: None, error }) => self.monitor.report(error),
         }
     }
 

@@ -7,6 +7,7 @@ mod factory;
 mod follower;
 mod handler;
 mod health;
+mod intake;
 mod lifecycle;
 #[cfg(feature = "metrics")]
 mod meter;
@@ -155,18 +156,27 @@ impl<K> Informer<K> {
     pub async fn wait_for_sync_within(&self, timeout: Duration) -> Result<(), Error> {
         tokio::time::timeout_at(time::after(timeout), self.wait_for_sync()).await.unwrap_or_else(|_| {
             let last_error = self.shared().monitor.condition.lock().last_error.clone();
-            let message = format!("{} has not synced within {timeout:?}", self.shared().path);
+            let message = format!("{} has not synced within {timeout:?}", self.shared().monitor.subject);
             Err(last_error.unwrap_or_else(|| Error::new(ErrorKind::Timeout, message)))
         })
     }
 
     /// Whether the cache is current, and if not, why.
     pub fn health(&self) -> Health {
-        let (has_synced, since_last_heard) = (self.has_synced(), self.shared().last_heard.elapsed());
+        let (has_synced, since_last_heard) = (self.has_synced(), self.shared().pulse.since_last_heard());
         let condition = self.shared().monitor.condition.lock();
         let disk_age = self.shared().keeper.as_ref().and_then(|keeper| keeper.disk_age());
         let (last_error, stale) = (condition.last_error.clone(), condition.stale.clone());
         Health { state: condition.state, has_synced, last_error, since_last_heard, disk_age, stale }
+    }
+
+    /// Cuts short the wait before the next request, and starts the backoff over. Call it when you know that the cause
+    /// of the failures is gone: the link is back, or the CRD has been installed.
+    ///
+    /// A retry that has had no answer for some seconds is sent again. A wait that the server asked for with
+    /// `Retry-After` is kept, and a watch that is open is left alone.
+    pub fn retry_now(&self) {
+        self.shared().pulse.request_retry();
     }
 
     /// Sizes and counts. It takes time in proportion to the number of listeners.

@@ -129,7 +129,7 @@ impl<K> MutationCache<K> {
     {
         let invalid = |problem| Error::new(ErrorKind::InvalidInput, problem);
         let json = serde_json::to_vec(object).map_err(|_| invalid("the written object does not serialize"))?;
-        let item = Item { head: Head::read(&json), json: json.into(), oversized: false };
+        let item = Item { head: Head::read(&json), json: json.into(), past_limit: None };
         let version = item.head.version();
         if compare_versions(version, version).is_none() {
             return Err(invalid("a write needs the numeric resourceVersion from the server").with_key(item.head.key()));

@@ -70,7 +70,7 @@ impl Pipeline {
     /// Like [`Self::key`]. But what a key function needs may have been cut from an oversized object, so that one keeps
     /// the key of its cached version.
     pub fn key_in<'a>(&self, item: &'a Item, cache: &Cache) -> Result<Cow<'a, str>, Error> {
-        let cached = (item.oversized && self.key.is_some()).then(|| cached_key(item, cache)).flatten();
+        let cached = (item.is_oversized() && self.key.is_some()).then(|| cached_key(item, cache)).flatten();
         cached.map_or_else(|| self.key(item), |key| Ok(key.into()))
     }
 

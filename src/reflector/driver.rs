@@ -1,376 +1,308 @@
 //! Runs the state machine against a server. Nothing happens unless [`Driver::next`] is being awaited.
 
 use super::{
-    WatchOptions,
-    ending::{Class, Ending, Severity},
-    failure::{self, Cause, During, Failure, Interruption},
-    machine::{Machine, Request},
-    response::{Patience, Response},
+    Pulse, WatchOptions,
+    failure::{self, Cause, Interruption},
+    link::{Decoder, Link, Response},
+    machine::{Machine, Output, Role},
+    receiver::{Receiver, Step, StepOf},
+    request::Request,
     screen::{Screened, screen},
     source::Source,
 };
 use crate::{
-    error::{Error, ErrorKind},
-    time::{self, FOREVER},
-    wire::{EventType, Item, ListDecoder, ListPart, Malformed, Page, WatchDecoder, WatchPart},
+    reflector::ending::Ending,
+    time::FOREVER,
+    wire::{EventType, Item, ItemType, ListDecoder, ListPart, Malformed, WatchDecoder, WatchPart},
 };
+use bytes::Bytes;
+use futures::FutureExt;
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
     time::Duration,
 };
-use tokio::time::Instant;
-
-/// A streaming list that has never worked on this server is given up after this much silence...
-const UNTRIED_STREAM_SILENCE: Duration = Duration::from_millis(2500);
-/// ...and if it is still busy after this long, the server is asked whether it knows the parameters at all.
-const UNTRIED_STREAM_TEST: Duration = Duration::from_secs(3);
-/// How long after the server should have ended a watch its connection counts as dead.
-const WATCH_GRACE: Duration = Duration::from_secs(5);
-/// One object may take this many response timeouts to arrive.
-const TIMEOUTS_PER_OBJECT: u32 = 10;
-
-pub(crate) enum Step {
-    /// What an unfinished snapshot has brought is void.
-    SnapshotStart,
-    /// The object is not validated. Unless the receiver finds it valid, it must call [`Driver::recut`].
-    Object {
-        kind: EventType,
-        item: Item,
-        in_snapshot: bool,
-    },
-    /// An object of another shard.
-    Foreign {
-        item: Item,
-        in_snapshot: bool,
-    },
-    /// Something that is no object of this collection.
-    Skipped(Error),
-    SnapshotEnd {
-        version: String,
-    },
-    Bookmark {
-        version: String,
-    },
-    /// A watch has been resumed.
-    Watching,
-    Failed(Failure),
-}
-
-/// When the server last sent anything successful.
-pub(crate) struct LastHeard {
-    start: Instant,
-    /// Since `start`, plus one; zero for never.
-    micros: AtomicU64,
-}
-
-impl LastHeard {
-    fn note(&self) {
-        self.micros.store(self.start.elapsed().as_micros() as u64 + 1, Relaxed);
-    }
-
-    pub fn elapsed(&self) -> Option<Duration> {
-        let at = Duration::from_micros(self.micros.load(Relaxed).checked_sub(1)?);
-        Some(self.start.elapsed().saturating_sub(at))
-    }
-}
-
-#[expect(clippy::large_enum_variant, reason = "there is one for each reflector, and it is nearly always a watch")]
-enum Reading {
-    Nothing,
-    List {
-        response: Response,
-        decoder: Box<ListDecoder>,
-        is_version_check: bool,
-    },
-    Watch(Watch),
-    /// The last list had no version to watch from.
-    NotWatchable,
-}
-
-struct Watch {
-    response: Response,
-    decoder: WatchDecoder,
-    ends_at: Instant,
-    /// Until the end marker of a streaming list.
-    initial: Option<Initial>,
-}
-
-struct Initial {
-    test_at: Option<Instant>,
-    /// Only ADDED events come before the marker. After any other, more of them are no sign that it is near.
-    is_suspect: bool,
-}
+use tokio::time::Sleep;
 
 pub(crate) struct Driver {
     source: Source,
     machine: Machine,
-    reading: Reading,
-    last_heard: Arc<LastHeard>,
-    during: During,
+    link: Link,
+    pulse: Arc<Pulse>,
+    /// Made at the first wait, since that needs a runtime.
+    timer: Option<Pin<Box<Sleep>>>,
+    /// When the latest bytes came. The objects in them count as having come then, which spares each a look at the clock.
+    read_at: Duration,
+    is_checking: bool,
 }
 
 impl Driver {
     pub fn new(source: Source, options: WatchOptions) -> Self {
-        let last_heard = Arc::new(LastHeard { start: Instant::now(), micros: AtomicU64::new(0) });
-        let machine = Machine::new(options, fastrand::Rng::new());
-        Self { source, machine, reading: Reading::Nothing, last_heard, during: During::List }
+        let machine = Machine::new(options, source.is_uncached(), fastrand::Rng::new());
+        let (link, pulse) = (Link::default(), Arc::new(Pulse::new()));
+        Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, is_checking: false }
     }
 
     pub fn path(&self) -> &str {
         &self.source.path
     }
 
-    pub fn last_heard(&self) -> Arc<LastHeard> {
-        self.last_heard.clone()
+    /// The path and the selectors.
+    pub fn describe(&self) -> String {
+        self.source.describe(self.machine.options())
     }
 
-    /// An error if the item is past the size limit.
-    pub fn check_size(&self, item: &Item) -> Result<(), Error> {
-        if !item.oversized {
-            return Ok(());
-        }
-        let message = format!("larger than the limit of {} bytes", self.machine.options.max_object_bytes);
-        Err(Error::new(ErrorKind::LimitExceeded, message).with_key(item.head.key()))
-    }
-
-    /// Checks where the last object was cut from the stream. If that was wrong, returns true, and it will come again.
-    pub fn recut(&mut self) -> bool {
-        let Reading::Watch(watch) = &mut self.reading else { return false };
-        let was_wrong = watch.decoder.recut();
-        if was_wrong && watch.initial.is_none() {
-            self.machine.undo_event();
-        }
-        was_wrong
+    pub fn pulse(&self) -> Arc<Pulse> {
+        self.pulse.clone()
     }
 
     /// Leaves the wait after the last failure to the caller, except for what the server asked for.
     #[cfg(feature = "runtime")]
     pub fn skip_backoff(&mut self) {
-        self.machine.pause().backoff = Duration::ZERO;
+        self.machine.skip_backoff();
     }
 
-    /// Ends the watch, and takes a new snapshot after a backoff. A streaming list in progress is replaced by a list.
+    /// Ends the watch, and takes a new snapshot after a backoff.
+    #[cfg(feature = "runtime")]
     pub fn relist(&mut self) {
-        let is_streaming = matches!(&self.reading, Reading::Watch(Watch { initial: Some(_), .. }));
-        self.reading = Reading::Nothing;
-        self.machine.ended(if is_streaming { Ending::NotStreaming } else { Ending::Malformed }, self.now());
+        self.machine.relist(self.pulse.now());
     }
 
     /// Makes the first snapshot a consistent read, whatever the options say.
     pub fn require_latest(&mut self) {
-        self.machine.relist_latest();
+        self.machine.require_latest();
     }
 
-    fn now(&self) -> Duration {
-        self.last_heard.start.elapsed()
+    /// It is cancel safe.
+    pub async fn next<R: Receiver>(&mut self, receiver: &mut R) -> StepOf<R> {
+        poll_fn(|cx| self.poll_next(receiver, cx)).await
     }
 
-    /// Not cancel safe: dropping the future can shorten a backoff, though it loses no event.
-    pub async fn next(&mut self) -> Step {
+    fn poll_next<R: Receiver>(&mut self, receiver: &mut R, cx: &mut Context<'_>) -> Poll<StepOf<R>> {
         loop {
-            let outcome = match self.reading {
-                // Boxed, so that an idle watch does not carry the room that opening takes.
-                Reading::Nothing => Box::pin(self.open()).await,
-                Reading::List { .. } => self.read_list().await,
-                Reading::Watch(_) => self.read_watch().await,
-                Reading::NotWatchable => {
-                    let ending =
-                        Ending::Status { class: Class::MethodNotAllowed, in_body: false, retry_after: Duration::ZERO };
-                    Err(failure::protocol(ending, "its list has no resourceVersion"))
-                }
-            };
-            match outcome {
-                Ok(Some(step)) => return step,
-                Ok(None) => {}
-                Err(interruption) => {
-                    if let Some(failure) = self.interrupted(interruption) {
-                        return Step::Failed(failure);
+            while let Some(output) = self.machine.poll_output() {
+                match output {
+                    Output::Send(request) => self.send(&request),
+                    Output::Close => self.link.close(),
+                    Output::TestStreaming => {
+                        self.link.streaming_test = Some(self.source.ignores_streaming(self.machine.options()));
                     }
+                    Output::Notify(notice) => return Poll::Ready(Step::Notice(notice)),
                 }
+            }
+            if self.link.response.is_none() {
+                ready!(self.poll_headers(cx));
+            } else if let Some(step) = ready!(self.poll_body(receiver, cx)) {
+                return Poll::Ready(step);
             }
         }
     }
 
-    fn interrupted(&mut self, (ending, mut cause): Interruption) -> Option<Failure> {
-        self.reading = Reading::Nothing;
-        let severity = self.machine.ended(ending, self.now());
-        if severity == Severity::NotWatchable {
-            let error = Error::new(ErrorKind::NotWatchable, "the resource can be listed but not watched");
-            cause = Cause::Own(if let Cause::Status(status) = cause { error.with_status(status) } else { error });
+    fn send(&mut self, request: &Request) {
+        let (options, source) = (self.machine.options(), &self.source);
+        let limit = options.max_object_bytes;
+        self.is_checking = matches!(request, Request::CurrentVersion { .. });
+        self.link.decoder = Some(match request {
+            Request::Stream { .. } | Request::Watch { .. } => {
+                Decoder::Watch(WatchDecoder::new(limit).cluster_scoped(source.is_cluster_scoped))
+            }
+            Request::List { .. } | Request::CurrentVersion { .. } => {
+                let item_type = if self.is_checking || source.metadata_only { Some(ItemType::default()) } else { None };
+                let decoder = ListDecoder::new(limit).cluster_scoped(source.is_cluster_scoped);
+                Decoder::List(Box::new(decoder.assuming(item_type.or_else(|| source.item_type.clone()))))
+            }
+        });
+        self.link.awaited = Some(source.open(request, options));
+        // One that came before this request is answered by it.
+        self.pulse.forget_retry();
+    }
+
+    /// Waits out the pause before a request, or waits for its answer. Ready once the machine has been told something.
+    fn poll_headers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.link.poll_answer(cx) {
+            Poll::Ready(Ok(body)) => {
+                self.link.response = Some(Response::new(body));
+                self.note_heard();
+                self.machine.handle_headers(self.read_at);
+            }
+            Poll::Ready(Err(interruption)) => self.end(interruption),
+            Poll::Pending if self.pulse.take_retry(cx) => self.machine.retry_now(self.pulse.now()),
+            Poll::Pending => ready!(self.poll_timeout(self.pulse.now(), cx)),
         }
-        (severity != Severity::None).then(|| Failure {
-            cause,
-            during: self.during,
-            is_routine: severity == Severity::Routine,
+        Poll::Ready(())
+    }
+
+    fn poll_timeout(&mut self, mut now: Duration, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(at) = self.machine.poll_timeout() else { return Poll::Pending };
+        if at > now {
+            let deadline = self.pulse.start + at.min(now + FOREVER);
+            let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+            // The timer is moved later only when it fires, since moving it for every frame is costly.
+            while timer.deadline() != deadline {
+                if timer.deadline() < deadline {
+                    ready!(timer.as_mut().poll(cx));
+                }
+                timer.as_mut().reset(deadline);
+            }
+            ready!(timer.as_mut().poll(cx));
+            now = self.pulse.now().max(at);
+        }
+        self.machine.handle_timeout(now);
+        Poll::Ready(())
+    }
+
+    fn note_heard(&mut self) {
+        self.read_at = self.pulse.now();
+        self.pulse.note_heard(self.read_at);
+    }
+
+    fn end(&mut self, interruption: Interruption) {
+        if self.link.response.is_some() {
+            // A retry that was asked for while all was well says nothing about this failure.
+            self.pulse.forget_retry();
+        }
+        self.machine.handle_end(interruption, self.pulse.now());
+    }
+
+    /// Takes one step through the body: a part that has arrived, more bytes, or a timeout.
+    fn poll_body<R: Receiver>(&mut self, receiver: &mut R, cx: &mut Context<'_>) -> Poll<Option<StepOf<R>>> {
+        if self.should_read_ahead() {
+            if let Some((frame, response)) = ready!(self.poll_frame(cx)).zip(self.link.response.as_mut()) {
+                response.set_aside(frame);
+                self.machine.handle_progress();
+            }
+            return Poll::Ready(None);
+        }
+        let part = match &mut self.link.decoder {
+            Some(Decoder::Watch(decoder)) => decoder.next().map(|part| part.map(|part| self.watched(part, receiver))),
+            Some(Decoder::List(decoder)) => decoder.next().map(|part| part.map(|part| self.listed(part, receiver))),
+            None => Ok(None),
+        };
+        match part {
+            Ok(Some(step)) => return Poll::Ready(step),
+            Ok(None) => ready!(self.poll_refill(cx)),
+            Err(Malformed(problem)) => self.end(failure::malformed(problem)),
+        }
+        Poll::Ready(None)
+    }
+
+    fn should_read_ahead(&mut self) -> bool {
+        matches!(self.link.decoder, Some(Decoder::List(_)))
+            && self.link.response.as_ref().is_some_and(Response::can_read_ahead)
+            && self.machine.wants_read_ahead(self.pulse.now())
+    }
+
+    /// Gives the decoder its next bytes.
+    fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.machine.handle_drained(self.link.decoder.as_ref().map_or(0, Decoder::unfinished_len));
+        let frame = match self.link.response.as_mut().and_then(Response::take) {
+            Some(frame) => Some(frame),
+            None => ready!(self.poll_frame(cx)),
+        };
+        match (frame, &mut self.link.decoder) {
+            (Some(Ok(frame)), Some(decoder)) => decoder.push(frame),
+            (Some(Err(interruption)), _) => self.end(interruption),
+            _ => {}
+        }
+        Poll::Ready(())
+    }
+
+    /// The next frame from the network, or `None` if the machine has been told of something else first.
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Interruption>>> {
+        let budget = ready!(tokio::task::coop::poll_proceed(cx));
+        if let Some(Poll::Ready(frame)) = self.link.response.as_mut().map(|response| response.poll_frame(cx)) {
+            budget.made_progress();
+            if frame.is_ok() {
+                self.note_heard();
+                self.machine.handle_bytes(self.read_at);
+            }
+            return Poll::Ready(Some(frame));
+        }
+        if let Some(Poll::Ready(is_ignored)) = self.link.streaming_test.as_mut().map(|test| test.poll_unpin(cx)) {
+            self.link.streaming_test = None;
+            if is_ignored {
+                self.machine.handle_streaming_ignored();
+                return Poll::Ready(None);
+            }
+        }
+        // The body also gives way when the task has used up its turn, and that is no silence of the server.
+        if !tokio::task::coop::has_budget_remaining() {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let now = self.pulse.now();
+        self.machine.handle_wait(now);
+        self.poll_timeout(now, cx).map(|()| None)
+    }
+
+    fn listed<R: Receiver>(&mut self, part: ListPart, receiver: &mut R) -> Option<StepOf<R>> {
+        match part {
+            ListPart::Item(_) if self.is_checking => {}
+            ListPart::Item(item) => return self.object(EventType::Added, item, receiver),
+            ListPart::Dropped => self.machine.handle_skipped("", self.read_at),
+            ListPart::End(page) => self.machine.handle_page(page, self.pulse.now()),
+            ListPart::Incomplete(item_type) => {
+                self.source.item_type = Some(item_type);
+                self.machine.repeat_page();
+            }
+            ListPart::Error(status) => self.end(failure::refusal(status, true, Duration::ZERO)),
+        }
+        None
+    }
+
+    fn watched<R: Receiver>(&mut self, part: WatchPart, receiver: &mut R) -> Option<StepOf<R>> {
+        match part {
+            WatchPart::Event(kind, item) => return self.object(kind, item, receiver),
+            WatchPart::Bookmark { version, ends_initial_events } => {
+                self.machine.handle_bookmark(version, ends_initial_events, self.pulse.now());
+            }
+            WatchPart::Error(status) => self.end(failure::refusal(status, true, Duration::ZERO)),
+        }
+        None
+    }
+
+    /// An event may have been cut at a newline that was not its end. The receiver's reading shows that it was not, so
+    /// wherever the receiver does not read it, or fails to, the cut is checked before anything else is done.
+    fn object<R: Receiver>(&mut self, kind: EventType, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
+        let (decoder, machine, now) = (self.link.decoder.as_mut()?, &mut self.machine, self.read_at);
+        let is_event = matches!(decoder, Decoder::Watch(_));
+        if machine.expects_repeats() && (decoder.recut() || machine.handle_if_repeat(kind, &item, now)) {
+            return None;
+        }
+        let item = match screen(item, machine.options(), self.source.metadata_only, is_event, || decoder.recut()) {
+            Screened::Ours(item) => item,
+            Screened::Miscut => return None,
+            Screened::Foreign(item) => return self.foreign(kind, item, receiver),
+            Screened::Unreadable(error) if machine.is_watching() => {
+                self.end((Ending::Malformed, Cause::Own(error)));
+                return None;
+            }
+            Screened::Unreadable(error) | Screened::Stray(error) => {
+                machine.handle_skipped("", now);
+                return Some(Step::Skipped(error));
+            }
+        };
+        let read = receiver.read(&item);
+        if read.is_err() && decoder.recut() {
+            return None;
+        }
+        self.source.note_namespace(item.head.namespace());
+        Some(match (machine.handle_object(kind, &item, now), kind) {
+            (Role::Void, _) => return None,
+            (Role::InSnapshot, _) => Step::Staged(item, read),
+            (Role::Change, EventType::Added) => Step::Added(item, read),
+            (Role::Change, EventType::Modified) => Step::Modified(item, read),
+            (Role::Change, EventType::Deleted) => Step::Deleted(item, read),
         })
     }
 
-    async fn open(&mut self) -> Result<Option<Step>, Interruption> {
-        let pause = std::mem::take(self.machine.pause());
-        if pause != Default::default() {
-            tokio::time::sleep_until(time::after(pause.backoff.max(pause.floor))).await;
-        }
-        let request = self.machine.request(self.now());
-        self.during = if matches!(request, Request::List { .. }) { During::List } else { During::WatchStart };
-        let (source, options) = (&self.source, &self.machine.options);
-        let response = Response::new(source.open(&request, options, self.machine.response_timeout()).await?);
-        self.last_heard.note();
-        let (limit, is_cluster_scoped) = (self.machine.options.max_object_bytes, self.source.is_cluster_scoped);
-        let watch = |response, timeout, initial| {
-            Reading::Watch(Watch {
-                response,
-                decoder: WatchDecoder::new(limit).cluster_scoped(is_cluster_scoped),
-                ends_at: time::after(timeout),
-                initial,
-            })
-        };
-        let list = |response, is_version_check| Reading::List {
-            response,
-            decoder: Box::new(ListDecoder::new(limit).cluster_scoped(is_cluster_scoped)),
-            is_version_check,
-        };
-        let step;
-        (self.reading, step) = match request {
-            Request::List { token, .. } => (list(response, false), token.is_empty().then_some(Step::SnapshotStart)),
-            Request::CurrentVersion => (list(response, true), None),
-            Request::Stream { timeout, .. } => {
-                let test_at = self.machine.streaming_is_untried().then(|| time::after(UNTRIED_STREAM_TEST));
-                (watch(response, timeout, Some(Initial { test_at, is_suspect: false })), Some(Step::SnapshotStart))
-            }
-            Request::Watch { timeout, .. } => {
-                self.machine.watch_opened(self.now());
-                (watch(response, timeout, None), Some(Step::Watching))
-            }
-        };
-        if matches!(self.reading, Reading::Watch(_)) {
-            self.during = During::Watch;
-        }
-        Ok(step)
+    /// An object of another shard is not in a snapshot. As a change, it may take the key of one of ours.
+    fn foreign<R: Receiver>(&mut self, kind: EventType, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
+        let may_displace_staged = kind == EventType::Modified && !self.machine.is_watching();
+        let kind = if may_displace_staged { EventType::Deleted } else { kind };
+        let is_change = self.machine.handle_object(kind, &item, self.read_at) == Role::Change;
+        is_change.then(|| if receiver.holds_key_of(&item) { Step::Displaced(item) } else { Step::Elsewhere(item) })
     }
-
-    async fn read_list(&mut self) -> Result<Option<Step>, Interruption> {
-        let Reading::List { response, decoder, is_version_check } = &mut self.reading else { return Ok(None) };
-        let Some(part) = decoder.next().map_err(malformed)? else {
-            let for_bytes = self.machine.response_timeout();
-            let patience = Patience { for_bytes, for_progress: for_bytes * TIMEOUTS_PER_OBJECT, not_before: None };
-            decoder.push(response.frame(patience).await?);
-            self.last_heard.note();
-            return Ok(None);
-        };
-        response.note_progress();
-        match part {
-            ListPart::Error(status) => Err(failure::refusal(status, true, Duration::ZERO)),
-            ListPart::Item(_) if *is_version_check => Ok(None),
-            ListPart::Item(item) => self.object(EventType::Added, item, true),
-            ListPart::End(page) if *is_version_check => Ok(self.version_checked(&page)),
-            ListPart::End(page) if self.machine.repeats_token(&page) => {
-                Err(failure::protocol(Ending::Malformed, "the server repeats a continue token"))
-            }
-            ListPart::End(page) => {
-                let version = self.machine.page_completed(page, self.last_heard.start.elapsed());
-                self.reading = if version.as_deref() == Some("") { Reading::NotWatchable } else { Reading::Nothing };
-                Ok(version.map(|version| Step::SnapshotEnd { version }))
-            }
-        }
-    }
-
-    fn version_checked(&mut self, page: &Page) -> Option<Step> {
-        self.reading = Reading::Nothing;
-        let ours = self.machine.version_checked(&page.version)?;
-        let message = format!("the server is at resourceVersion {}, behind the cache at {ours}", page.version);
-        let cause = Cause::Own(Error::new(ErrorKind::Restored, message));
-        Some(Step::Failed(Failure { cause, during: self.during, is_routine: false }))
-    }
-
-    async fn read_watch(&mut self) -> Result<Option<Step>, Interruption> {
-        let Reading::Watch(watch) = &mut self.reading else { return Ok(None) };
-        let Some(part) = watch.decoder.next().map_err(malformed)? else {
-            if let Some(initial) = &mut watch.initial
-                && initial.test_at.take_if(|at| *at <= Instant::now()).is_some()
-                && Box::pin(self.source.ignores_streaming(&self.machine.options)).await
-            {
-                return Err(failure::protocol(Ending::NotStreaming, "the server ignores streaming lists"));
-            }
-            // A periodic relist waits for the end of the watch, which a busy server that ignores timeouts never sends.
-            if self.machine.options.relist_period.is_some()
-                && watch.initial.is_none()
-                && Instant::now() > watch.ends_at + WATCH_GRACE
-            {
-                return Err(failure::protocol(Ending::Closed, "the watch has outlived its timeout"));
-            }
-            let patience = watch.patience(&self.machine);
-            watch.decoder.push(watch.response.frame(patience).await?);
-            self.last_heard.note();
-            return Ok(None);
-        };
-        match &mut watch.initial {
-            Some(initial) => {
-                initial.is_suspect |= matches!(part, WatchPart::Event(EventType::Modified | EventType::Deleted, _));
-                if !initial.is_suspect && matches!(part, WatchPart::Event(..)) {
-                    watch.response.note_progress();
-                }
-                self.machine.stream_advanced();
-            }
-            None => watch.response.note_progress(),
-        }
-        let in_snapshot = watch.initial.is_some();
-        match part {
-            WatchPart::Error(status) => Err(failure::refusal(status, true, Duration::ZERO)),
-            WatchPart::Event(kind, item) => self.object(kind, item, in_snapshot),
-            WatchPart::Bookmark { version, ends_initial_events: true } if in_snapshot => {
-                if version.is_empty() {
-                    return Err(failure::protocol(Ending::NotStreaming, "the end marker has no resourceVersion"));
-                }
-                watch.initial = None;
-                watch.response.note_progress();
-                self.machine.stream_completed(&version, self.now());
-                Ok(Some(Step::SnapshotEnd { version }))
-            }
-            WatchPart::Bookmark { .. } if in_snapshot => Ok(None),
-            WatchPart::Bookmark { version, .. } => {
-                self.machine.event(None, &version);
-                Ok(Some(Step::Bookmark { version }))
-            }
-        }
-    }
-
-    fn object(&mut self, kind: EventType, item: Item, in_snapshot: bool) -> Result<Option<Step>, Interruption> {
-        let (is_event, recut) = match &mut self.reading {
-            Reading::Watch(watch) => (true, Some(&mut watch.decoder)),
-            _ => (false, None),
-        };
-        let recut = || recut.is_some_and(WatchDecoder::recut);
-        let step = match screen(item, &self.machine.options, self.source.metadata_only, is_event, recut) {
-            Screened::Miscut => return Ok(None),
-            Screened::Unreadable(error) if !in_snapshot => return Err((Ending::Malformed, Cause::Own(error))),
-            Screened::Unreadable(error) | Screened::Stray(error) => return Ok(Some(Step::Skipped(error))),
-            Screened::Foreign(item) => Step::Foreign { item, in_snapshot },
-            Screened::Ours(item) => Step::Object { kind, item, in_snapshot },
-        };
-        if let Step::Object { item, in_snapshot: false, .. } | Step::Foreign { item, in_snapshot: false } = &step {
-            self.machine.event(Some(kind), item.head.version());
-        }
-        Ok(Some(step))
-    }
-}
-
-impl Watch {
-    fn patience(&self, machine: &Machine) -> Patience {
-        let timeout = machine.response_timeout();
-        let (for_bytes, for_progress, not_before) = match (&self.initial, self.decoder.is_mid_event()) {
-            (Some(_), true) => (timeout, timeout * TIMEOUTS_PER_OBJECT, None),
-            (Some(_), false) if machine.streaming_is_untried() => (FOREVER, timeout.min(UNTRIED_STREAM_SILENCE), None),
-            (Some(_), false) => (FOREVER, timeout, None),
-            (None, true) => (timeout, timeout, Some(self.ends_at)),
-            (None, false) => (FOREVER, WATCH_GRACE, Some(self.ends_at)),
-        };
-        Patience { for_bytes, for_progress, not_before }
-    }
-}
-
-fn malformed(Malformed(problem): Malformed) -> Interruption {
-    failure::protocol(Ending::Malformed, problem)
 }

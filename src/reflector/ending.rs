@@ -15,8 +15,6 @@ pub(super) enum Ending {
     Cut,
     Stalled,
     Malformed,
-    /// The server takes a streaming list for a plain watch.
-    NotStreaming,
     Status {
         class: Class,
         in_body: bool,
@@ -28,25 +26,58 @@ pub(super) enum Ending {
 pub(super) enum Class {
     /// The resourceVersion or continue token is too old.
     Expired,
+    /// The same, in the words of a server that has no cache of the resource and reads etcd.
+    ExpiredInStorage,
     /// The server has not reached the resourceVersion.
     TooLarge,
     Throttled,
     Unauthorized,
+    Forbidden,
     /// The server does not accept the parameters.
     Rejected,
     NotFound,
     MethodNotAllowed,
+    /// 502 to 504, which are mostly a proxy's words for a server that is down or slow.
+    Unavailable,
     ServerError,
     Other,
 }
 
-/// Who needs to know about an ending.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Severity {
-    /// Nothing went wrong.
-    None,
-    /// A connection was lost, as happens all the time, and the next one mends it.
-    Routine,
-    Error,
-    NotWatchable,
+impl Ending {
+    pub fn class(self) -> Option<Class> {
+        match self {
+            Self::Status { class, .. } => Some(class),
+            _ => None,
+        }
+    }
+
+    pub fn is_expiry(self) -> bool {
+        matches!(self.class(), Some(Class::Expired | Class::ExpiredInStorage))
+    }
+
+    /// Whether the server cannot serve the version that was asked for.
+    pub fn rejects_version(self) -> bool {
+        self.is_expiry() || self.class() == Some(Class::TooLarge)
+    }
+
+    /// Whether the body had begun, and stopped for no stated reason.
+    pub fn broke_off(self) -> bool {
+        matches!(self, Self::Closed | Self::Cut | Self::Stalled)
+    }
+
+    /// Whether the request may never have reached a server.
+    pub fn is_outage(self) -> bool {
+        matches!(
+            self,
+            Self::Refused
+                | Self::Unsent
+                | Self::NoHeaders
+                | Self::Status { class: Class::Unavailable, in_body: false, .. }
+        )
+    }
+
+    /// Whether the server is well, and turned the client away for now.
+    pub fn is_deferral(self) -> bool {
+        matches!(self.class(), Some(Class::Throttled | Class::Unauthorized))
+    }
 }

@@ -8,12 +8,14 @@ use std::{error::Error as _, io, time::Duration};
 /// How many characters of a server's message are kept.
 const MAX_MESSAGE: usize = 1000;
 
-/// A request that went wrong. Any snapshot in progress is void.
+/// A request that went wrong.
 pub(crate) struct Failure {
     pub cause: Cause,
     pub during: During,
-    /// A lost connection that the next one mends.
+    /// It happens all the time, and the next request mends it.
     pub is_routine: bool,
+    /// The snapshot in progress goes on. Otherwise it is void.
+    pub keeps_snapshot: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,12 +34,20 @@ pub(crate) enum Cause {
 /// Both sides of an interruption.
 pub(super) type Interruption = (Ending, Cause);
 
-pub(super) fn timeout(ending: Ending, what: &str, after: Duration) -> Interruption {
-    (ending, Cause::Own(Error::new(ErrorKind::Timeout, format!("{what} within {after:?}"))))
-}
-
 pub(super) fn protocol(ending: Ending, message: impl Into<String>) -> Interruption {
     (ending, Cause::Own(Error::new(ErrorKind::Protocol, message)))
+}
+
+pub(super) fn malformed(problem: impl Into<String>) -> Interruption {
+    protocol(Ending::Malformed, problem)
+}
+
+pub(super) fn not_watchable(cause: Cause, list_had_no_version: bool) -> Cause {
+    let error = Error::new(ErrorKind::NotWatchable, "the resource can be listed but not watched");
+    Cause::Own(match cause {
+        Cause::Status(status) if !list_had_no_version => error.with_status(status),
+        _ => error,
+    })
 }
 
 pub(super) fn unsent(error: kube_client::Error) -> Interruption {
@@ -57,6 +67,9 @@ pub(super) fn refusal(mut status: Box<Status>, in_body: bool, retry_after: Durat
 }
 
 fn classify(status: &Status) -> Class {
+    if status.code == 429 {
+        return Class::Throttled;
+    }
     // Old servers say it only in words, and some pass on etcd's.
     let says_too_large = |message: &str| {
         ["Too large resource version", "is a future revision"].iter().any(|words| message.contains(words))
@@ -68,12 +81,15 @@ fn classify(status: &Status) -> Class {
         return Class::TooLarge;
     }
     match (status.reason.as_str(), status.code) {
+        (reason::EXPIRED, _) if status.message.contains("the provided watch is too old") => Class::ExpiredInStorage,
         (reason::EXPIRED | reason::GONE, _) | (_, 410) => Class::Expired,
-        (reason::TOO_MANY_REQUESTS, _) | (_, 429) => Class::Throttled,
+        (reason::TOO_MANY_REQUESTS, _) => Class::Throttled,
         (_, 400 | 422) => Class::Rejected,
         (_, 401) => Class::Unauthorized,
+        (_, 403) => Class::Forbidden,
         (_, 404) => Class::NotFound,
         (_, 405) => Class::MethodNotAllowed,
+        (_, 502..=504) => Class::Unavailable,
         (_, 500..) => Class::ServerError,
         _ => Class::Other,
     }
@@ -97,7 +113,8 @@ impl Failure {
         matches!(&self.cause, Cause::Status(status) if status.code == 404)
     }
 
-    pub fn into_error(self, path: &str) -> Error {
+    /// `subject` names the collection.
+    pub fn into_error(self, subject: &str) -> Error {
         let error = match self.cause {
             Cause::Own(error) => error,
             Cause::Status(status) => {
@@ -111,6 +128,6 @@ impl Failure {
                 Error::new(ErrorKind::Transport, format!("the connection failed: {message}")).with_source(error)
             }
         };
-        error.context(format_args!("{} {path}", if self.during == During::List { "listing" } else { "watching" }))
+        error.context(format_args!("{} {subject}", if self.during == During::List { "listing" } else { "watching" }))
     }
 }

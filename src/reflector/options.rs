@@ -1,8 +1,11 @@
 //! What to watch, and how.
 
-use super::{Shard, backoff};
+use super::Shard;
 use crate::{object::DEFAULT_MAX_DEPTH, time::FOREVER};
 use std::time::Duration;
+
+/// client-go's constants: waits start at 0.8 to 1.6 s, and end at 30 to 60 s.
+const DEFAULT_BACKOFF: (Duration, Duration) = (Duration::from_millis(800), Duration::from_secs(30));
 
 /// How a collection is listed and watched. The defaults suit nearly every program.
 #[derive(Clone, Debug)]
@@ -18,7 +21,7 @@ pub struct WatchOptions {
     pub(crate) always_latest: bool,
     pub(crate) bookmarks: bool,
     pub(crate) watch_timeout: Option<Duration>,
-    pub(crate) response_timeout: Duration,
+    pub(crate) response_timeout: Option<Duration>,
     pub(crate) backoff: (Duration, Duration),
     pub(crate) relist_period: Option<Duration>,
     pub(crate) max_object_bytes: usize,
@@ -38,8 +41,8 @@ impl Default for WatchOptions {
             always_latest: false,
             bookmarks: true,
             watch_timeout: None,
-            response_timeout: Duration::from_secs(30),
-            backoff: (backoff::FIRST_BASE, backoff::MAX_BASE),
+            response_timeout: None,
+            backoff: DEFAULT_BACKOFF,
             relist_period: None,
             max_object_bytes: 32 << 20,
             max_depth: DEFAULT_MAX_DEPTH,
@@ -85,8 +88,9 @@ impl WatchOptions {
         Self { streaming, ..self }
     }
 
-    /// Objects per page of every list; zero asks for no paging. By default the first list has pages of 500, and a
-    /// relist comes unpaged from the server's cache.
+    /// The most objects in a page of any list; zero asks for no paging. By default the first list has pages of 500,
+    /// and a relist comes unpaged from the server's cache, if it has one. Where responses of that size do not get
+    /// through in the time that the server allows, pages that fit the link take their place.
     #[must_use]
     pub fn page_size(self, objects: u32) -> Self {
         Self { page_size: Some(objects), ..self }
@@ -113,15 +117,18 @@ impl WatchOptions {
         Self { watch_timeout: Some(timeout.clamp(Duration::from_secs(1), FOREVER)), ..self }
     }
 
-    /// How long to wait for a connection and its headers, or for the next bytes of a snapshot. The default is 30 s.
-    /// It doubles, up to twice, while snapshots keep timing out.
+    /// How long to wait for a connection and its headers, or for the next bytes of a snapshot or an event. It doubles,
+    /// up to twice, while requests keep timing out.
+    ///
+    /// By default a list is given 90 s, and a watch as long as its own timeout, because proxies hold bytes back and
+    /// logins wait for people. Set this only where neither can happen.
     #[must_use]
     pub fn response_timeout(self, timeout: Duration) -> Self {
-        Self { response_timeout: timeout.clamp(Duration::from_millis(1), FOREVER), ..self }
+        Self { response_timeout: Some(timeout.clamp(Duration::from_millis(1), FOREVER)), ..self }
     }
 
     /// The first and the greatest base of the backoff. Each wait is between the base and twice that, and the base
-    /// then doubles. The defaults are 0.8 s and 30 s.
+    /// then doubles. It halves again for each 15 s that a watch lasts. The defaults are 0.8 s and 30 s.
     #[must_use]
     pub fn backoff(self, first: Duration, max: Duration) -> Self {
         let first = first.clamp(Duration::from_millis(1), FOREVER);

@@ -34,7 +34,7 @@ pub(super) fn screen(
     });
     let is_stray = is_other_kind || head.is_table();
     let is_foreign = options.shard.is_some_and(|shard| !shard.holds(head));
-    let is_too_much = metadata_only && head.kind() != "PartialObjectMetadata" && !item.oversized;
+    let is_too_much = metadata_only && head.kind() != "PartialObjectMetadata" && !item.is_oversized();
     if !(is_stray || is_foreign || is_too_much || head.name().is_empty()) {
         return Screened::Ours(item);
     }
@@ -43,7 +43,7 @@ pub(super) fn screen(
         Screened::Miscut
     } else if is_stray {
         Screened::Stray(invalid(format!("skipped, as it is a {:.64} of {:.64}", head.kind(), head.api_version())))
-    } else if head.name().is_empty() && item.oversized {
+    } else if head.name().is_empty() && item.is_oversized() {
         let message = format!("an object with no name is larger than the limit of {} bytes", options.max_object_bytes);
         Screened::Unreadable(Error::new(ErrorKind::LimitExceeded, message))
     } else if head.name().is_empty() {
@@ -63,5 +63,5 @@ fn metadata_of(item: &Item) -> Item {
     let metadata = Field::of_text(&item.json).members().find(|(key, _)| key == "metadata");
     let start = br#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1","metadata":"#;
     let json = [start, &*metadata.map(|(_, value)| value.to_json()).unwrap_or_default(), b"}"].concat();
-    Item { json: json.into(), head: item.head.clone(), oversized: false }
+    Item { json: json.into(), head: item.head.clone(), past_limit: None }
 }

@@ -1,23 +1,20 @@
 //! One collection on one server: turns the state machine's requests into HTTP responses.
 
-use super::{
-    WatchOptions,
-    ending::Ending,
-    failure::{self, Interruption},
-    machine::Request,
-};
-use crate::{
-    time,
-    wire::{MAX_ERROR_BODY, parse_status},
-};
+use super::{WatchOptions, failure, link::Answer, request::Request};
+use crate::wire::{ItemType, MAX_ERROR_BODY, parse_status};
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode, header};
+use futures::{FutureExt, future::BoxFuture};
+use http::{HeaderMap, StatusCode, header};
 use http_body::Body as _;
-use kube_client::{Api, Client, Resource, client::Body, core::ClusterResourceScope};
+use kube_client::{
+    Api, Client, Resource,
+    client::Body,
+    core::{ClusterResourceScope, NamespaceResourceScope},
+};
 use std::{
     any::{Any, type_name},
     future::poll_fn,
-    pin::{Pin, pin},
+    pin::Pin,
     task::{Context, Poll, ready},
     time::{Duration, SystemTime},
 };
@@ -25,10 +22,8 @@ use std::{
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const METADATA_WATCH: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
-const STREAMING_TEST_TIMEOUT: Duration = Duration::from_secs(2);
-/// The wait for headers is counted in this many slices. A request moves on only while it is polled, and a caller that
-/// stops polling for however long then uses up one slice, not the whole wait.
-const HEADER_SLICES: u32 = 8;
+/// The restore check asks for an object of this name, so that the server looks up one key and finds nothing.
+const ABSENT_NAME: &str = "kube-informer-version-check";
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -36,14 +31,33 @@ pub(crate) struct Source {
     pub path: String,
     pub metadata_only: bool,
     pub is_cluster_scoped: bool,
+    /// The type of the listed items, if that is known before a list names it.
+    pub(super) item_type: Option<ItemType>,
+    is_namespaced: bool,
+    /// That of some object of the collection.
+    namespace: Option<String>,
+}
+
+/// Which part of each object is asked for.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Whole,
+    Metadata,
 }
 
 impl Source {
-    pub fn new<K: Resource>(api: Api<K>) -> Self {
+    pub fn new<K: Resource<DynamicType: 'static>>(api: Api<K>) -> Self {
         // By name, since `TypeId` would need a bound that kube's `watcher` lacks. A miss only costs speed.
-        let is_cluster_scoped = type_name::<K::Scope>() == type_name::<ClusterResourceScope>();
-        let path = api.resource_url().to_owned();
-        Self { path, client: api.into_client(), metadata_only: K::metadata_api(), is_cluster_scoped }
+        let has_scope = |name| type_name::<K::Scope>() == name;
+        Self {
+            path: api.resource_url().to_owned(),
+            client: api.into_client(),
+            metadata_only: K::metadata_api(),
+            is_cluster_scoped: has_scope(type_name::<ClusterResourceScope>()),
+            item_type: Self::static_kind::<K>().map(|(api_version, kind)| ItemType { api_version, kind }),
+            is_namespaced: has_scope(type_name::<NamespaceResourceScope>()),
+            namespace: None,
+        }
     }
 
     /// The `apiVersion` and `kind` that events must have, if the Rust type alone says so.
@@ -52,100 +66,136 @@ impl Source {
         Some((K::api_version(dyntype).into_owned(), K::kind(dyntype).into_owned()))
     }
 
+    /// The path, and whatever else tells two informers of it apart: `/api/v1/pods (tier=web; spec.nodeName=edge-1)`.
+    pub fn describe(&self, options: &WatchOptions) -> String {
+        let shard = options.shard.map(|shard| shard.to_string()).unwrap_or_default();
+        let form = if self.metadata_only { "metadata only" } else { "" };
+        let mut details = vec![&*options.labels, &options.fields, &shard, form];
+        details.retain(|detail| !detail.is_empty());
+        if details.is_empty() { self.path.clone() } else { format!("{} ({})", self.path, details.join("; ")) }
+    }
+
+    /// Whether API servers are known to keep no cache of this resource.
+    pub(super) fn is_uncached(&self) -> bool {
+        self.path.ends_with("/events")
+            && ["/api/", "/apis/events.k8s.io/"].iter().any(|group| self.path.starts_with(group))
+    }
+
+    pub(super) fn note_namespace(&mut self, namespace: &str) {
+        if self.namespace.is_none() && !namespace.is_empty() && is_namespace_name(namespace) {
+            self.namespace = Some(namespace.to_owned());
+        }
+    }
+
+    /// The path of the collection within one namespace. Only there does a server look a name up, and not scan for it.
+    fn path_in(&self, namespace: Option<&str>) -> String {
+        let (group, plural) = self.path.rsplit_once('/').unwrap_or_default();
+        match namespace.filter(|_| group.rsplit('/').nth(1) != Some("namespaces")) {
+            Some(namespace) => format!("{group}/namespaces/{namespace}/{plural}"),
+            None => self.path.clone(),
+        }
+    }
+
     fn http_request(&self, request: &Request, options: &WatchOptions) -> Result<http::Request<Body>, http::Error> {
-        let (mut query, empty) = (Vec::new(), String::new());
         let number = |number: u64| if number == 0 { String::new() } else { number.to_string() };
+        let (mut query, mut path, mut form, mut fields) =
+            (Vec::new(), self.path.clone(), self.form(), options.fields.clone());
         let (version, watch_timeout) = match request {
             Request::Stream { version, timeout } => {
                 query.extend([("sendInitialEvents", "true".into()), ("resourceVersionMatch", "NotOlderThan".into())]);
-                (version, Some(timeout))
+                (version.as_str(), Some(timeout))
             }
-            Request::Watch { version, timeout } => (version, Some(timeout)),
+            Request::Watch { version, timeout } => (version.as_str(), Some(timeout)),
             Request::List { version, limit, token } => {
                 query.extend([("limit", number((*limit).into())), ("continue", token.clone())]);
-                (version, None)
+                (version.as_str(), None)
             }
-            Request::CurrentVersion => {
+            Request::CurrentVersion { is_consistent } => {
                 query.push(("limit", number(1)));
-                (&empty, None)
+                path = self.path_in(self.namespace.as_deref().or(self.is_namespaced.then_some("default")));
+                (form, fields) = (Form::Metadata, narrow_to_nothing(&fields));
+                (if *is_consistent { "" } else { "0" }, None)
             }
         };
-        query.extend([("resourceVersion", version.clone()), ("fieldSelector", options.fields.clone())]);
-        // To find one item with rare labels, the server would read the whole collection.
-        if *request != Request::CurrentVersion {
-            query.push(("labelSelector", options.labels.clone()));
-            query.extend(options.shard.map(|shard| ("shardSelector", shard.to_string())));
-        }
+        query.extend([("resourceVersion", version.to_owned()), ("fieldSelector", fields)]);
+        query.push(("labelSelector", options.labels.clone()));
+        query.extend(options.shard.map(|shard| ("shardSelector", shard.to_string())));
         if let Some(timeout) = watch_timeout {
             query.push(("timeoutSeconds", number(timeout.as_secs())));
             query.extend(options.bookmarks.then(|| ("allowWatchBookmarks", "true".into())));
         }
-        self.get(watch_timeout.is_some(), &query)
+        get(&path, watch_timeout.is_some(), form, &query)
     }
 
-    fn get(&self, is_watch: bool, query: &[(&str, String)]) -> Result<http::Request<Body>, http::Error> {
-        let mut encoded = form_urlencoded::Serializer::new(String::new());
-        encoded.extend_pairs(is_watch.then_some(("watch", "true")));
-        encoded.extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
-        let (accept, trace_name) = match (is_watch, self.metadata_only) {
-            (true, true) => (METADATA_WATCH, "watch_metadata"),
-            (true, false) => ("application/json", "watch"),
-            (false, true) => (METADATA_LIST, "list_metadata"),
-            (false, false) => ("application/json", "list"),
-        };
-        let uri = format!("{}?{}", self.path, encoded.finish());
-        let request = http::Request::get(uri).header(header::ACCEPT, accept).extension(trace_name);
-        // Servers may compress a watch as many gzip members, and kube's decompression reads only the first.
-        if is_watch { request.header(header::ACCEPT_ENCODING, "identity") } else { request }.body(Body::empty())
+    fn form(&self) -> Form {
+        if self.metadata_only { Form::Metadata } else { Form::Whole }
     }
 
     /// The body of a successful response.
-    pub(super) async fn open(
-        &self,
-        request: &Request,
-        options: &WatchOptions,
-        timeout: Duration,
-    ) -> Result<Body, Interruption> {
-        let request =
-            self.http_request(request, options).map_err(kube_client::Error::HttpError).map_err(failure::unsent)?;
-        let (parts, body) = self.send(request, timeout).await?.into_parts();
-        if parts.status != StatusCode::OK {
-            let status = parse_status(&error_body(body).await, parts.status.as_u16());
-            return Err(failure::refusal(status, false, retry_after(&parts.headers).unwrap_or_default()));
-        }
-        let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
-        let encoding = text(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity");
-        let format = text(header::CONTENT_TYPE)
-            .filter(|format| ["protobuf", "cbor", "html"].iter().any(|other| format.contains(other)));
-        match encoding.or(format) {
-            Some(form) => {
-                Err(failure::protocol(Ending::Malformed, format!("the response is {form:?}, not plain JSON")))
+    pub(super) fn open(&self, request: &Request, options: &WatchOptions) -> Answer {
+        let (client, request) = (self.client.clone(), self.http_request(request, options));
+        Box::pin(async move {
+            let request = request.map_err(kube_client::Error::HttpError).map_err(failure::unsent)?;
+            let (parts, body) = client.send(request).await.map_err(failure::unsent)?.into_parts();
+            if parts.status != StatusCode::OK {
+                let status = parse_status(&error_body(body).await, parts.status.as_u16());
+                return Err(failure::refusal(status, false, retry_after(&parts.headers).unwrap_or_default()));
             }
-            None => Ok(body),
-        }
-    }
-
-    async fn send(&self, request: http::Request<Body>, timeout: Duration) -> Result<Response<Body>, Interruption> {
-        let mut response = pin!(self.client.send(request));
-        for _ in 0..HEADER_SLICES {
-            if let Ok(response) = tokio::time::timeout_at(time::after(timeout / HEADER_SLICES), &mut response).await {
-                return response.map_err(failure::unsent);
+            let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
+            let encoding = text(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity");
+            let format = text(header::CONTENT_TYPE)
+                .filter(|format| ["protobuf", "cbor", "html"].iter().any(|other| format.contains(other)));
+            match encoding.or(format) {
+                Some(form) => Err(failure::malformed(format!("the response is {form:?}, not plain JSON"))),
+                None => Ok(body),
             }
-        }
-        Err(failure::timeout(Ending::NoHeaders, "no response", timeout))
+        })
     }
 
     /// A server that knows `sendInitialEvents` refuses it without `resourceVersionMatch`. One that does not, accepts.
-    pub(super) async fn ignores_streaming(&self, options: &WatchOptions) -> bool {
+    pub(super) fn ignores_streaming(&self, options: &WatchOptions) -> BoxFuture<'static, bool> {
         let query = [
             ("sendInitialEvents", "true".to_owned()),
             ("timeoutSeconds", "1".to_owned()),
             ("labelSelector", options.labels.clone()),
             ("fieldSelector", options.fields.clone()),
         ];
-        let Ok(request) = self.get(true, &query) else { return false };
-        self.send(request, STREAMING_TEST_TIMEOUT).await.is_ok_and(|response| response.status() == StatusCode::OK)
+        let (client, request) = (self.client.clone(), get(&self.path, true, self.form(), &query));
+        let test = async move { Some(client.send(request.ok()?).await.ok()?.status() == StatusCode::OK) };
+        test.map(Option::unwrap_or_default).boxed()
     }
+}
+
+fn get(path: &str, is_watch: bool, form: Form, query: &[(&str, String)]) -> Result<http::Request<Body>, http::Error> {
+    let mut encoded = form_urlencoded::Serializer::new(String::new());
+    encoded.extend_pairs(is_watch.then_some(("watch", "true")));
+    encoded.extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
+    let (accept, trace_name) = match (is_watch, form) {
+        (true, Form::Metadata) => (METADATA_WATCH, "watch_metadata"),
+        (true, Form::Whole) => ("application/json", "watch"),
+        (false, Form::Metadata) => (METADATA_LIST, "list_metadata"),
+        (false, Form::Whole) => ("application/json", "list"),
+    };
+    let uri = format!("{path}?{}", encoded.finish());
+    let request = http::Request::get(uri).header(header::ACCEPT, accept).extension(trace_name);
+    // Servers may compress a watch as many gzip members, and kube's decompression reads only the first.
+    if is_watch { request.header(header::ACCEPT_ENCODING, "identity") } else { request }.body(Body::empty())
+}
+
+/// Adds a term to a field selector, so that it names one object and matches none. A name that is there already stays
+/// the only one, because the caller's permission may be for that name alone.
+fn narrow_to_nothing(fields: &str) -> String {
+    let name = fields.split(',').find_map(|term| term.trim().strip_prefix("metadata.name="));
+    let term = match name {
+        Some(name) => format!("metadata.name!={}", name.strip_prefix('=').unwrap_or(name)),
+        None => format!("metadata.name={ABSENT_NAME}"),
+    };
+    if fields.is_empty() { term } else { format!("{fields},{term}") }
+}
+
+/// Any other character could change the meaning of a path or a selector.
+pub(crate) fn is_namespace_name(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
 /// The next bytes of a body, or `None` at its end.

@@ -38,6 +38,10 @@ impl Writer {
         Self { cache, definitions: Vec::new(), births: 0, largest: 0, staging: None, old_chunks, old_decoded }
     }
 
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
     pub fn find(&self, key: &[u8]) -> Option<(usize, Entry)> {
         self.cache.state.read().table.find(Key::new(key)).map(|(slot, entry)| (slot, entry.clone()))
     }

@@ -145,6 +145,14 @@ impl ApiServer {
         state.act(Some(&id), &action);
     }
 
+    /// Gives all the writes that `writes` makes one resourceVersion, as etcd does when Events expire together.
+    pub fn write_together(&self, writes: impl FnOnce()) {
+        let version = self.resource_version() + 1;
+        self.state().shared_version = Some(version);
+        writes();
+        self.state().shared_version = None;
+    }
+
     /// Expires every version before the current one. Open watches go on.
     pub fn compact(&self) {
         let mut state = self.state();

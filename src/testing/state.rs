@@ -45,6 +45,8 @@ pub(super) struct State {
     pub log_length: usize,
 
     pub version: u64,
+    /// While writes are made together, the version that they get.
+    pub shared_version: Option<u64>,
     /// No read may start before this version.
     pub compacted: u64,
     pub collections: BTreeMap<Id, Collection>,
@@ -69,12 +71,16 @@ pub(super) struct Collection {
     pub history: VecDeque<Record>,
     /// The version of the newest record that has left the history.
     pub forgotten: u64,
+    /// How many records there have ever been.
+    pub records: u64,
     /// The version at which the resource was last installed again.
     pub installed: u64,
 }
 
 #[derive(Clone)]
 pub(super) struct Record {
+    /// Counts from 1. It tells the records of one version apart.
+    pub number: u64,
     pub version: u64,
     pub old: Option<Arc<Entry>>,
     pub new: Option<Arc<Entry>>,
@@ -98,6 +104,7 @@ impl State {
             framing: Framing::Natural,
             log_length: 1000,
             version: 1,
+            shared_version: None,
             compacted: 0,
             collections: BTreeMap::new(),
             watchers: BTreeMap::new(),
@@ -125,6 +132,7 @@ impl State {
                 objects: BTreeMap::new(),
                 history: VecDeque::new(),
                 forgotten: 0,
+                records: 0,
                 installed: 0,
             }
         })
@@ -150,8 +158,12 @@ impl State {
         self.compacted.max(collection.forgotten).max(collection.installed)
     }
 
+    fn next_version(&self) -> u64 {
+        self.shared_version.unwrap_or(self.version + 1)
+    }
+
     pub fn put(&mut self, id: &Id, json: &[u8]) -> Outcome<Arc<Entry>> {
-        let entry = Arc::new(Entry::new(json, self.version + 1)?);
+        let entry = Arc::new(Entry::new(json, self.next_version())?);
         let collection = self.collection(id);
         collection.namespaced = !entry.namespace.is_empty();
         let old = collection.objects.insert(key(&entry.namespace, &entry.name), entry.clone());
@@ -166,11 +178,12 @@ impl State {
     }
 
     fn record(&mut self, id: &Id, old: Option<Arc<Entry>>, new: Option<Arc<Entry>>) {
-        self.version += 1;
+        self.version = self.next_version();
         let (version, length) = (self.version, self.history_length);
         let collection = self.collection(id);
         collection.forget_all_but(length - 1);
-        collection.history.push_back(Record { version, old, new });
+        collection.records += 1;
+        collection.history.push_back(Record { number: collection.records, version, old, new });
         self.watchers.values().filter(|watcher| watcher.collection == *id).for_each(|w| w.wake.notify_one());
     }
 

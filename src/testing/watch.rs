@@ -65,6 +65,9 @@ pub(super) fn serve(server: &ApiServer, call: &Call, id: &Id, lag: Option<u64>, 
     }
     let initial = if with_initial { state.collections[id].at(cursor, &selector, "", usize::MAX) } else { Vec::new() };
 
+    let collection = &state.collections[id];
+    let last_record = collection.since(cursor).next().map_or(collection.records, |record| record.number - 1);
+
     let bookmarks = call.flag("allowWatchBookmarks");
     let interval = state.bookmark_interval.filter(|_| bookmarks);
     let deadline = Instant::now() + Duration::from_secs(timeout.min(u32::MAX.into()));
@@ -85,6 +88,7 @@ pub(super) fn serve(server: &ApiServer, call: &Call, id: &Id, lag: Option<u64>, 
         marker_due: marker && with_initial && bookmarks && mode == StreamingLists::Supported,
         began_at: cursor,
         cursor,
+        last_record,
         bookmarks,
         interval,
         next_bookmark: None,
@@ -109,6 +113,8 @@ struct Watch {
     began_at: u64,
     /// Every change up to this version has been dealt with.
     cursor: u64,
+    /// The number of the last record that has been dealt with. More of its version may follow.
+    last_record: u64,
     bookmarks: bool,
     interval: Option<Duration>,
     next_bookmark: Option<Instant>,
@@ -162,12 +168,20 @@ impl Watch {
 
         loop {
             let until = watcher.actions.front().map_or(state.version, |(version, _)| *version);
-            let behind = self.cursor < collection.forgotten.min(until);
+            let forgotten_records = collection.records - collection.history.len() as u64;
+            let behind = self.last_record < forgotten_records
+                && self.cursor.max(self.began_at + 1) <= collection.forgotten.min(until);
             if !behind {
-                for record in collection.since(self.cursor).take_while(|record| record.version <= until) {
-                    self.cursor = record.version;
-                    if let Some(event) = self.change(record) {
-                        return Step::Send(event);
+                let unsent =
+                    collection.history.iter().skip(self.last_record.saturating_sub(forgotten_records) as usize);
+                for record in unsent.take_while(|record| record.version <= until) {
+                    self.last_record = record.number;
+                    // A watch from the future skips what lies before its version.
+                    if record.version > self.began_at {
+                        self.cursor = record.version;
+                        if let Some(event) = self.change(record) {
+                            return Step::Send(event);
+                        }
                     }
                 }
                 self.cursor = self.cursor.max(until);

@@ -71,6 +71,11 @@ impl Cutter {
         self.partial.is_some()
     }
 
+    /// How much has come of the unfinished value.
+    pub fn unfinished_len(&self) -> usize {
+        self.partial.as_ref().map_or(0, |partial| partial.len)
+    }
+
     /// The bytes of the unfinished value, unless it is past the limit.
     pub fn unfinished(&self) -> &[u8] {
         match &self.partial {

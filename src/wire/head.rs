@@ -1,20 +1,34 @@
 //! The few fields that say which object a piece of JSON is.
 
-use crate::json::{self, Cursor};
+use crate::{
+    error::{Error, ErrorKind},
+    json::{self, Cursor},
+};
 use bytes::Bytes;
 use std::borrow::Cow;
 
 /// An object as it was received.
 pub(crate) struct Item {
-    /// Not validated. If the object is `oversized`, only its head.
+    /// Not validated. If the object is oversized, this may be only its head.
     pub json: Bytes,
     pub head: Head,
-    pub oversized: bool,
+    /// The size limit, if the object is larger.
+    pub past_limit: Option<usize>,
 }
 
 impl Item {
-    pub(super) fn new(json: Bytes, oversized: bool, is_cluster_scoped: bool) -> Self {
-        Self { head: Head::read_scoped(&json, is_cluster_scoped), json, oversized }
+    pub(super) fn new(json: Bytes, past_limit: Option<usize>, is_cluster_scoped: bool) -> Self {
+        Self { head: Head::read_scoped(&json, is_cluster_scoped), json, past_limit }
+    }
+
+    pub fn is_oversized(&self) -> bool {
+        self.past_limit.is_some()
+    }
+
+    pub fn check_size(&self) -> Result<(), Error> {
+        let Some(limit) = self.past_limit else { return Ok(()) };
+        let message = format!("larger than the limit of {limit} bytes");
+        Err(Error::new(ErrorKind::LimitExceeded, message).with_key(self.head.key()))
     }
 }
 

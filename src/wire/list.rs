@@ -10,8 +10,23 @@ use bytes::{Buf, Bytes};
 use kube_client::core::Status;
 use std::collections::VecDeque;
 
+/// How much is held of items that wait for the list to name their type. Each counts for at least `MIN_HELD`.
+const MAX_HELD: usize = 1 << 20;
+const MIN_HELD: usize = 256;
+
+/// The `apiVersion` and `kind` of a list's items. They are empty if the list does not say.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ItemType {
+    pub api_version: String,
+    pub kind: String,
+}
+
 pub(crate) enum ListPart {
     Item(Item),
+    /// An item that lacks its type, and could not be held until the list names that.
+    Dropped,
+    /// The end of a list that had such items. Read it again, [assuming](ListDecoder::assuming) this type.
+    Incomplete(ItemType),
     /// The closing brace has arrived.
     End(Page),
     /// The body was a `Status`, despite the HTTP code.
@@ -56,6 +71,10 @@ pub(crate) struct ListDecoder {
     others: Vec<u8>,
     /// Items that lack their type while the list has yet to name it. API servers name it first in that case.
     held: VecDeque<Item>,
+    held_len: usize,
+    /// The type to go by once too much is held.
+    assumed: Option<ItemType>,
+    has_dropped: bool,
 }
 
 impl ListDecoder {
@@ -74,12 +93,25 @@ impl ListDecoder {
             api_version: None,
             others: Vec::new(),
             held: VecDeque::new(),
+            held_len: 0,
+            assumed: None,
+            has_dropped: false,
         }
     }
 
     /// Says that the resource has no namespaces, which makes objects quicker to identify.
     pub fn cluster_scoped(self, is_cluster_scoped: bool) -> Self {
         Self { is_cluster_scoped, ..self }
+    }
+
+    /// Says what the items are, for when too many of them come before the list does so.
+    pub fn assuming(self, assumed: Option<ItemType>) -> Self {
+        Self { assumed, ..self }
+    }
+
+    /// How much has come of a value that is not complete, and of the items that are held.
+    pub fn unfinished_len(&self) -> usize {
+        self.cutter.unfinished_len() + self.held_len
     }
 
     /// Takes the next frame, once [`Self::next`] has returned `None`.
@@ -91,6 +123,7 @@ impl ListDecoder {
         loop {
             let type_is_known = self.expect == Expect::Nothing || (self.kind.is_some() && self.api_version.is_some());
             if type_is_known && let Some(item) = self.held.pop_front() {
+                self.held_len = 0;
                 return Ok(Some(ListPart::Item(self.with_type(item))));
             }
             if self.expect == Expect::Nothing {
@@ -118,14 +151,31 @@ impl ListDecoder {
                 }
                 _ => {
                     self.expect = Expect::AfterItem;
-                    let oversized = cut.oversized || cut.json.len() > self.max_object;
-                    let item = Item::new(cut.json, oversized, self.is_cluster_scoped);
+                    let past_limit = (cut.oversized || cut.json.len() > self.max_object).then_some(self.max_object);
+                    let item = Item::new(cut.json, past_limit, self.is_cluster_scoped);
+                    if self.has_dropped {
+                        return Ok(Some(ListPart::Dropped));
+                    }
                     if self.held.is_empty() && missing_type(&item) == (false, false) {
                         return Ok(Some(ListPart::Item(item)));
                     }
+                    self.held_len += item.json.len().max(MIN_HELD);
                     self.held.push_back(item);
+                    if !type_is_known && self.held_len > MAX_HELD {
+                        self.stop_holding();
+                    }
                 }
             }
+        }
+    }
+
+    fn stop_holding(&mut self) {
+        match self.assumed.take() {
+            Some(ItemType { api_version, kind }) => {
+                self.api_version.get_or_insert(api_version);
+                self.kind.get_or_insert(kind + "List");
+            }
+            None => (self.held, self.held_len, self.has_dropped) = (VecDeque::new(), 0, true),
         }
     }
 
@@ -190,6 +240,10 @@ impl ListDecoder {
             Some("Table") => Err(Malformed("the server sent a Table instead of a list")),
             // Taking any other JSON object for an empty list would delete everything in the cache.
             _ if !self.has_items && !self.is_list_without_items() => Err(Malformed("the response is not a list")),
+            kind if self.has_dropped => Ok(ListPart::Incomplete(ItemType {
+                kind: kind.and_then(|kind| kind.strip_suffix("List")).unwrap_or_default().to_owned(),
+                api_version: self.api_version.take().unwrap_or_default(),
+            })),
             _ => Ok(ListPart::End(std::mem::take(&mut self.page))),
         }
     }
@@ -206,7 +260,12 @@ impl ListDecoder {
         let kind = self.kind.as_deref().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
         let fill = [
             ("kind", kind.filter(|_| lacks_kind)),
-            ("apiVersion", self.api_version.as_deref().filter(|_| lacks_api_version && kind.is_some())),
+            (
+                "apiVersion",
+                self.api_version
+                    .as_deref()
+                    .filter(|version| lacks_api_version && kind.is_some() && !version.is_empty()),
+            ),
         ];
         if fill.iter().all(|(_, value)| value.is_none()) {
             return item;
@@ -227,7 +286,7 @@ impl ListDecoder {
 fn missing_type(item: &Item) -> (bool, bool) {
     let mut lacks = (item.head.kind().is_empty(), item.head.api_version().is_empty());
     let mut cursor = Cursor::new(&item.json);
-    if item.oversized || item.head.name().is_empty() || !cursor.eat(b'{') {
+    if item.is_oversized() || item.head.name().is_empty() || !cursor.eat(b'{') {
         return (false, false);
     }
     // The head stops at `metadata`, and the type may come after it.

@@ -11,7 +11,7 @@ mod status;
 mod watch;
 
 pub(crate) use head::{Head, Item};
-pub(crate) use list::{ListDecoder, ListPart, Page};
+pub(crate) use list::{ItemType, ListDecoder, ListPart, Page};
 pub(crate) use status::{MAX_ERROR_BODY, parse_status};
 pub(crate) use watch::{EventType, WatchDecoder, WatchPart};
 

@@ -55,8 +55,9 @@ impl WatchDecoder {
         self.cutter.frame = frame;
     }
 
-    pub fn is_mid_event(&self) -> bool {
-        self.cutter.is_mid_value()
+    /// How much has come of an event that is not complete.
+    pub fn unfinished_len(&self) -> usize {
+        self.cutter.unfinished_len()
     }
 
     /// The next event. The caller must validate its object or, failing that, call [`Self::recut`].
@@ -106,7 +107,7 @@ impl WatchDecoder {
             self.trusts_lines = false;
             return None;
         }
-        let item = Item::new(frame.slice(object.clone()), false, self.is_cluster_scoped);
+        let item = Item::new(frame.slice(object.clone()), None, self.is_cluster_scoped);
         self.guess = Some((frame.clone(), object));
         frame.advance(newline + 1);
         Some(WatchPart::Event(kind, item))
@@ -114,8 +115,8 @@ impl WatchDecoder {
 
     fn open(&self, event: &Bytes, oversized: bool) -> Result<WatchPart, Malformed> {
         let (kind, object) = envelope(event).ok_or(Malformed("a watch event lacks its type or its object"))?;
-        let item =
-            || Item::new(event.slice_ref(object), oversized || object.len() > self.max_object, self.is_cluster_scoped);
+        let past_limit = (oversized || object.len() > self.max_object).then_some(self.max_object);
+        let item = || Item::new(event.slice_ref(object), past_limit, self.is_cluster_scoped);
         Ok(match &*json::unescape(kind).unwrap_or_default() {
             "ADDED" => WatchPart::Event(EventType::Added, item()),
             "MODIFIED" => WatchPart::Event(EventType::Modified, item()),

@@ -72,7 +72,7 @@ async fn start(factory: &InformerFactory) {
 
 #[tokio::test(start_paused = true)]
 async fn there_is_one_watch_for_each_resource_type_namespace_and_selector() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     put_map(&server, "a/web", "web");
     put_map(&server, "b/db", "db");
     let factory = InformerFactory::new(server.client());
@@ -99,7 +99,7 @@ async fn there_is_one_watch_for_each_resource_type_namespace_and_selector() {
 
 #[tokio::test(start_paused = true)]
 async fn a_later_request_adds_its_indexes_but_cannot_change_the_pruning() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     put_map(&server, "b/web", "web");
     let factory = InformerFactory::new(server.client());
     let in_b = Collection::<ConfigMap>::new().namespaces(["b"]);
@@ -117,7 +117,7 @@ async fn a_later_request_adds_its_indexes_but_cannot_change_the_pruning() {
 
 #[tokio::test(start_paused = true)]
 async fn an_informer_waits_for_the_next_start() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::new(server.client());
     let nodes = factory.informer::<Node>().unwrap();
     factory.wait_for_sync().await.unwrap();
@@ -132,7 +132,7 @@ async fn an_informer_waits_for_the_next_start() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_times_out_names_each_unsynced_informer_with_its_error() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::status(403, "Forbidden").for_resource(&maps()).always());
     let factory = InformerFactory::new(server.client());
     _ = factory.informer::<Node>().unwrap();
@@ -153,7 +153,7 @@ async fn a_wait_that_times_out_names_each_unsynced_informer_with_its_error() {
 
 #[tokio::test(start_paused = true)]
 async fn a_removed_or_stopped_informer_is_replaced_and_the_others_go_on() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::new(server.client());
     let nodes = factory.informer::<Node>().unwrap();
     for (round, by_factory) in [true, false].into_iter().enumerate() {
@@ -178,7 +178,7 @@ async fn a_removed_or_stopped_informer_is_replaced_and_the_others_go_on() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_factory_leaves_only_the_informers_that_have_handles() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::new(server.client());
     let (nodes, _) = (factory.informer::<Node>().unwrap(), factory.informer::<Pod>().unwrap());
     start(&factory).await;
@@ -192,7 +192,7 @@ async fn a_dropped_factory_leaves_only_the_informers_that_have_handles() {
 #[tokio::test(start_paused = true)]
 async fn ten_informers_start_at_once_and_then_fifty_a_second() {
     for start_after_each in [false, true] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         let factory = InformerFactory::new(server.client());
         let began = Instant::now();
         for number in 0..210 {
@@ -209,7 +209,7 @@ async fn ten_informers_start_at_once_and_then_fifty_a_second() {
 
 #[tokio::test(start_paused = true)]
 async fn a_missing_definition_is_a_state_and_one_error_each_time_that_it_goes() {
-    let (server, widgets, errors) = (ApiServer::new(), custom(0), Log::default());
+    let (server, widgets, errors) = (crate::seeded::server(), custom(0), Log::default());
     server.remove_resource(&widgets);
     let log = errors.clone();
     let factory = InformerFactory::builder(server.client())

@@ -4,10 +4,7 @@ use crate::scene::*;
 use futures::{StreamExt, task::ArcWake};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
-use kube_informer::{
-    ErrorKind, Informer, ListenerOptions, Paths,
-    testing::{ApiServer, Workload},
-};
+use kube_informer::{ErrorKind, Informer, ListenerOptions, Paths, testing::Workload};
 use serde_json::{Value, json};
 use std::{
     sync::{
@@ -151,7 +148,7 @@ impl ArcWake for Wakes {
 
 #[tokio::test(start_paused = true)]
 async fn heartbeats_never_wake_a_listener_that_ignores_them() {
-    let (server, mut workload) = (ApiServer::new(), Workload::nodes(1, 10).heartbeats_only());
+    let (server, mut workload) = (crate::seeded::server(), Workload::nodes(1, 10).heartbeats_only());
     workload.load(&server);
     let informer = synced(Informer::builder(Api::<Node>::all(server.client()))).await;
     let mut all = informer.subscribe();

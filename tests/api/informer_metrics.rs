@@ -37,7 +37,7 @@ async fn refresh() {
 
 #[tokio::test(start_paused = true)]
 async fn the_series_follow_the_cache_and_its_listeners() {
-    let (server, recorder) = (ApiServer::new(), Recorder::default());
+    let (server, recorder) = (crate::seeded::server(), Recorder::default());
     let _installed = metrics::set_default_local_recorder(&recorder);
     let gauge = |name: &str| recorder.gauge(name, LABELS) as usize;
     let counter = |name: &str| recorder.counter(name, LABELS);
@@ -67,7 +67,7 @@ async fn the_series_follow_the_cache_and_its_listeners() {
 
 #[tokio::test(start_paused = true)]
 async fn informers_with_one_name_add_up_and_each_takes_its_share_back() {
-    let (server, recorder) = (ApiServer::new(), Recorder::default());
+    let (server, recorder) = (crate::seeded::server(), Recorder::default());
     let _installed = metrics::set_default_local_recorder(&recorder);
     let gauge = |name: &str| recorder.gauge(name, LABELS);
     for (namespace, count) in [("a", 1), ("b", 2), ("c", 4)] {
@@ -88,7 +88,7 @@ async fn informers_with_one_name_add_up_and_each_takes_its_share_back() {
 
 #[tokio::test(start_paused = true)]
 async fn the_number_of_series_stays_flat_and_unnamed_informers_have_none() {
-    let (server, recorder) = (ApiServer::new(), Recorder::default());
+    let (server, recorder) = (crate::seeded::server(), Recorder::default());
     let _installed = metrics::set_default_local_recorder(&recorder);
     let _unnamed = [Informer::builder(Api::all(server.client())).spawn(), named(&server, "a").name("").spawn()];
     refresh().await;
@@ -106,7 +106,7 @@ async fn the_number_of_series_stays_flat_and_unnamed_informers_have_none() {
 
 #[tokio::test(start_paused = true)]
 async fn a_group_is_a_label_and_a_long_version_keeps_its_last_fifteen_digits() {
-    let (server, recorder) = (ApiServer::new(), Recorder::default());
+    let (server, recorder) = (crate::seeded::server(), Recorder::default());
     let _installed = metrics::set_default_local_recorder(&recorder);
     let _informer = Informer::builder(Api::<Deployment>::all(server.client())).name("app").spawn();
     refresh().await;

@@ -13,6 +13,8 @@ mod objects;
 mod recorder;
 mod runtime;
 mod scene;
+#[path = "../common/seeded.rs"]
+mod seeded;
 mod shards;
 mod store;
 mod testing;

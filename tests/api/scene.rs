@@ -55,7 +55,7 @@ pub struct Scene {
 impl Scene {
     /// Starts with these Pods at step 1.
     pub fn with(keys: &[&str]) -> Self {
-        let scene = Self { server: ApiServer::new(), errors: Log::new() };
+        let scene = Self { server: crate::seeded::server(), errors: Log::new() };
         scene.server.install_resource(&pods());
         keys.iter().for_each(|key| _ = scene.put(key, 1));
         scene

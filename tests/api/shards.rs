@@ -104,7 +104,7 @@ fn an_index_must_be_below_the_count() {
 #[tokio::test(start_paused = true)]
 async fn shards_hold_every_object_once_whether_or_not_the_server_filters() {
     async fn check<K: Resource<DynamicType = ()>>(mode: StreamingLists, server_filters: bool) {
-        let (server, mut workload) = (ApiServer::new(), Workload::nodes(1, 30));
+        let (server, mut workload) = (crate::seeded::server(), Workload::nodes(1, 30));
         server.set_streaming_lists(mode).set_shard_selector(server_filters);
         workload.load(&server);
         let spawn = |index| builder::<K>(&server, by_uid(index, 3)).watch(|watch| watch.page_size(7)).spawn();
@@ -130,7 +130,7 @@ async fn shards_hold_every_object_once_whether_or_not_the_server_filters() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_with_the_feature_sends_only_the_shard() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.set_shard_selector(true).set_streaming_lists(StreamingLists::Refused);
     (0..20).for_each(|number| put(&server, "shop", &format!("low-{number}"), LOW_UID));
     (0..3).for_each(|number| put(&server, "shop", &format!("high-{number}"), HIGH_UID));
@@ -145,7 +145,7 @@ async fn a_server_with_the_feature_sends_only_the_shard() {
 
 #[tokio::test(start_paused = true)]
 async fn objects_of_other_shards_are_dropped_before_they_are_transformed_or_interned() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     put(&server, "shop", "ours", LOW_UID);
     put(&server, "shop", "theirs", HIGH_UID);
     let transformed = Arc::new(AtomicUsize::new(0));
@@ -169,7 +169,7 @@ async fn objects_of_other_shards_are_dropped_before_they_are_transformed_or_inte
 #[tokio::test(start_paused = true)]
 async fn a_shard_by_namespace_keeps_each_namespace_together() {
     for server_filters in [false, true] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.set_shard_selector(server_filters);
         // These hash to 0x8594… and 0xaf63…, and the empty namespace to 0xcbf2….
         for namespace in ["foobar", "a"] {
@@ -198,7 +198,7 @@ async fn a_name_that_gets_a_new_uid_moves_between_shards() {
     for (seen, server_filters) in
         [Seen::OnTheWatch, Seen::InARelist, Seen::AsAnUpdate].into_iter().flat_map(|seen| [(seen, false), (seen, true)])
     {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.set_shard_selector(server_filters);
         put(&server, "shop", "basket", LOW_UID);
         let shards = [0, 1].map(|index| builder::<ConfigMap>(&server, by_uid(index, 2)).spawn());

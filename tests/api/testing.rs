@@ -29,7 +29,7 @@ fn map(name: &str) -> ConfigMap {
 }
 
 fn server_with(names: &[&str]) -> ApiServer {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     for name in names {
         server.create(&map(name)).unwrap();
     }
@@ -106,7 +106,7 @@ impl Read {
 
 #[test]
 fn direct_writes_need_no_runtime_and_follow_the_servers_rules() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     assert_eq!(code(server.update(&map("a"))), 404);
     assert_eq!(server.create(&map("a")).unwrap(), 2);
     assert_eq!(code(server.create(&map("a"))), 409);
@@ -129,7 +129,7 @@ fn direct_writes_need_no_runtime_and_follow_the_servers_rules() {
 
 #[test]
 fn objects_without_a_name_are_refused() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     for json in ["", "[]", "{", r#"{"metadata":7}"#, r#"{"metadata":{}}"#, r#"{"metadata":{"name":"a\"#] {
         assert!([400, 422].contains(&code(server.put_raw(&maps(), json))), "{json}");
         if let Ok(value) = serde_json::from_str(json) {
@@ -151,7 +151,7 @@ async fn raw_bytes_are_served_as_they_are_but_for_the_version() {
             let object = object(&format!(r#","resourceVersion":"{version}""#));
             [format!(r#"{{"type":"{kind}","object":"#).as_bytes(), &object, b"}\n"].concat()
         };
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.put_raw(&maps(), object("")).unwrap();
         server.put_raw(&maps(), object(r#","resourceVersion":"123456""#)).unwrap();
         server.delete_raw(&maps(), None, "a").unwrap();
@@ -162,7 +162,7 @@ async fn raw_bytes_are_served_as_they_are_but_for_the_version() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_falls_behind_the_history_is_closed_and_cannot_resume() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.set_history(2);
     let watch = open(&server, "watch=1&resourceVersion=1").await;
     for name in ["a", "b", "c"] {
@@ -177,7 +177,7 @@ async fn a_watch_that_falls_behind_the_history_is_closed_and_cannot_resume() {
 
 #[tokio::test(start_paused = true)]
 async fn compaction_spares_open_watches() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let watch = open(&server, "watch=1&resourceVersion=1").await;
     server.create(&map("a")).unwrap();
     server.compact();
@@ -187,7 +187,7 @@ async fn compaction_spares_open_watches() {
 
 #[tokio::test(start_paused = true)]
 async fn bookmarks_keep_their_interval_once_something_was_written() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let query = "watch=1&resourceVersion=1&allowWatchBookmarks=true&timeoutSeconds=200";
     assert!(get(&server, query).await.frames.is_empty());
     Workload::pods(1, 1).load(&server);
@@ -238,7 +238,7 @@ async fn the_log_is_bounded_and_dropped_watches_are_forgotten() {
 
 #[tokio::test]
 async fn field_selectors_reach_any_field() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     Workload::pods(1, 40).load(&server);
     let node_of = |pod: &Pod| pod.spec.as_ref().unwrap().node_name.clone().unwrap();
     let mut expected = server.list::<Pod>().unwrap();
@@ -255,7 +255,7 @@ async fn field_selectors_reach_any_field() {
 
 #[tokio::test]
 async fn shards_are_honoured_on_request() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     for (name, uid) in [("a", "00000000-0000-0000-0000-000000000000"), ("b", "6f1c2a9e-3b7d-4e58-9a10-c4d2e8f7b356")] {
         server.create_json(&maps(), json!({"metadata": {"name": name, "uid": uid}})).unwrap();
     }
@@ -270,7 +270,7 @@ async fn shards_are_honoured_on_request() {
 
 #[tokio::test]
 async fn discovery_lists_what_is_served() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let queues = Workload::custom_resources(1, 1);
     queues.load(&server);
     server.install_resource(&ApiResource::erase::<Node>(&()));
@@ -311,7 +311,7 @@ async fn a_kube_controller_with_a_finalizer_runs_on_it() {
 
 #[tokio::test]
 async fn sockets_carry_writes_cuts_and_restarts() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let listening = server.listen().await.unwrap();
     let (addr, client) = (listening.addr(), listening.client().unwrap());
     assert!(addr.ip().is_loopback());

@@ -78,7 +78,7 @@ impl Disk {
 
 /// A client whose every connection is refused.
 fn offline() -> Client {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::refuse_connection().always());
     server.client()
 }
@@ -113,7 +113,7 @@ fn put(server: &ApiServer, name: &str, value: &str) {
 }
 
 fn server_with(names: &[&str]) -> ApiServer {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     names.iter().for_each(|name| put(&server, name, "first"));
     server
 }
@@ -183,7 +183,7 @@ async fn the_first_snapshot_after_a_warm_start_is_a_consistent_read() {
 #[tokio::test(start_paused = true)]
 async fn workloads_come_back_byte_for_byte_from_a_file_about_as_small_as_the_cache() {
     for workload in [Workload::nodes(1, 150), Workload::pods(2, 150), Workload::custom_resources(3, 150)] {
-        let (disk, server) = (Disk::new(), ApiServer::new());
+        let (disk, server) = (Disk::new(), crate::seeded::server());
         workload.load(&server);
         let builder = |client| {
             Informer::builder(Api::<kube::api::DynamicObject>::all_with(client, workload.resource()))
@@ -200,7 +200,7 @@ async fn workloads_come_back_byte_for_byte_from_a_file_about_as_small_as_the_cac
 
 #[tokio::test(start_paused = true)]
 async fn odd_objects_come_back_byte_for_byte() {
-    let (disk, server) = (Disk::new(), ApiServer::new());
+    let (disk, server) = (Disk::new(), crate::seeded::server());
     let deep = "[".repeat(9000) + &"]".repeat(9000);
     let values: [&[u8]; 7] = [
         br#"{ "spaced" :	[1.0e0 , "" ] }"#,
@@ -222,7 +222,7 @@ async fn odd_objects_come_back_byte_for_byte() {
 
 #[tokio::test(start_paused = true)]
 async fn objects_that_share_nearly_everything_still_make_a_file_that_loads() {
-    let (disk, server) = (Disk::new(), ApiServer::new());
+    let (disk, server) = (Disk::new(), crate::seeded::server());
     // Sharing alone would make the file more than 256 times smaller than the JSON.
     let large = "shared text ".repeat(4000);
     let keys = (0..1500).map(|number| format!("object-{number}"));
@@ -255,7 +255,7 @@ async fn keys_and_identities_survive_and_transforms_do_not_run_again() {
 #[tokio::test(start_paused = true)]
 async fn an_empty_collection_is_data_too() {
     let disk = Disk::new();
-    run_once(disk.builder::<Node>(ApiServer::new().client())).await;
+    run_once(disk.builder::<Node>(crate::seeded::server().client())).await;
     let informer = synced(disk.builder::<Node>(offline())).await;
     assert!(informer.store().is_empty() && informer.health().disk_age.is_some());
 }
@@ -359,7 +359,7 @@ async fn a_shutdown_during_the_load_leaves_the_file_alone() {
 #[tokio::test(start_paused = true)]
 async fn secrets_and_their_metadata_reach_the_disk_only_by_opt_in() {
     async fn check<K: Resource<DynamicType = ()>>(api: impl Fn(Client) -> Api<K>) {
-        let (disk, server) = (Disk::new(), ApiServer::new());
+        let (disk, server) = (Disk::new(), crate::seeded::server());
         let secret = json!({"metadata": {"namespace": "shop", "name": "token"}});
         server.create_json(&ApiResource::erase::<Secret>(&()), secret).unwrap();
         let informer = synced(disk.builder_of(api(server.client()))).await;
@@ -378,6 +378,6 @@ async fn secrets_and_their_metadata_reach_the_disk_only_by_opt_in() {
     check(Api::<PartialObjectMeta<Secret>>::all).await;
 
     let disk = Disk::new();
-    run_once(disk.builder_of(Api::<ConfigMap>::namespaced(ApiServer::new().client(), "secrets"))).await;
+    run_once(disk.builder_of(Api::<ConfigMap>::namespaced(crate::seeded::server().client(), "secrets"))).await;
     assert_eq!(disk.names(), ["cache"]);
 }

@@ -5,8 +5,8 @@ use crate::{
     subject::{Mirror, Subject},
 };
 use kube_informer::{
-    ErrorKind, WatchOptions,
-    testing::{BodyEnd, Fault},
+    WatchOptions,
+    testing::{BodyEnd, Fault, WatchAction},
 };
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ async fn waits_double_up_to_a_cap_and_never_reset_during_an_outage() {
         Fault::status(403, "Forbidden"),
         Fault::status(429, "TooManyRequests"),
         Fault::expired(),
-        Fault::after_bytes(250, BodyEnd::Cut),
+        Fault::after_bytes(50, BodyEnd::Cut),
         Fault::empty(),
     ];
     for fault in faults {
@@ -57,15 +57,16 @@ async fn the_greatest_settings_overflow_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_backoff_resets_only_after_two_healthy_minutes() {
-    for (healthy, base) in [(100.0, 30.0), (125.0, 0.8), (1000.0, 0.8)] {
+async fn healthy_time_wears_the_backoff_down() {
+    for (healthy, base) in [(1.0, 25.0), (30.0, 6.0), (100.0, 0.8), (1000.0, 0.8)] {
         let rig = Rig::informer_with(server_with([Fault::refuse_connection().times(8)]), WatchOptions::new());
-        let rig = rig.settled().await;
+        rig.informer().wait_for_sync().await.unwrap();
         pass(healthy).await;
         rig.server.take_requests();
         rig.reconnect_into([Fault::status(429, "TooManyRequests")]);
         pass(61.0).await;
-        assert_backs_off(&gaps(&rig.server.requests())[..1], base, 30.0);
+        let wait = gaps(&rig.server.requests())[0];
+        assert!((base..2.4 * base).contains(&wait), "{wait} s after {healthy} healthy seconds");
     }
 }
 
@@ -96,20 +97,21 @@ async fn retry_after_is_a_floor_in_every_form() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_retries_by_itself_turns_throttling_into_timeouts_and_still_recovers() {
+async fn a_client_that_retries_by_itself_shows_throttling_as_slowness_and_is_left_to_it() {
     let server = server();
     let rig = Rig { mirror: Mirror::informer_with(server.client_with_retries(), WatchOptions::new()), server };
     let rig = rig.settled().await;
     rig.reconnect_into([Fault::status(429, "TooManyRequests").retry_after(7).times(8)]);
     put(&rig.server, "a", "second");
-    rig.converges_within(70.0).await;
-    assert_eq!(rig.error_kinds(), [ErrorKind::Timeout]);
-    assert_eq!(rig.requests(), "watch@4 ".repeat(5) + &"list/1 ".repeat(4) + "watch@4");
+    pass(31.0).await;
+    assert_eq!(rig.informer().health().state, kube_informer::State::Slow);
+    rig.converges_within(40.0).await;
+    assert!(rig.informer().health().is_current());
+    assert_eq!((rig.error_kinds(), rig.requests()), (vec![], ["watch@4"; 9].join(" ")));
 }
 
 #[tokio::test(start_paused = true)]
 async fn clients_that_fail_together_come_back_spread_out() {
-    fastrand::seed(1);
     let throttled = Fault::status(429, "TooManyRequests").retry_after(8);
     for (fault, from, to) in [(Fault::refuse_connection(), 0.8, 1.6), (throttled, 8.0, 10.0)] {
         let server = server_with([fault.times(400)]);
@@ -135,4 +137,82 @@ async fn two_minutes_of_polling_reset_the_backoff_too() {
     pass(500.0).await;
     let gaps = gaps(&rig.server.requests());
     assert!([15, 31, 47].iter().all(|&failure| (0.8..1.61).contains(&gaps[failure])), "{gaps:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_that_drops_every_minute_costs_seconds_and_a_server_that_keeps_failing_still_slows_its_clients() {
+    for (period, waits) in [(60.0, 0.8..1.61), (5.0, 20.0..60.1)] {
+        let rig = Rig::watching(Subject::Informer).await;
+        for _ in 0..30 {
+            rig.server.take_requests();
+            rig.server.inject(Fault::refuse_connection());
+            rig.server.on_watches(WatchAction::Cut);
+            pass(0.01).await;
+            while !rig.informer().health().is_current() {
+                pass(0.1).await;
+            }
+            pass(period).await;
+        }
+        let wait = gaps(&rig.server.requests())[0];
+        assert!(waits.contains(&wait), "{wait} s with a failure every {period} s");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_a_balancer_keeps_cutting_count_as_healthy_time() {
+    let rig = Rig::informer_with(server_with([Fault::refuse_connection().times(8)]), WatchOptions::new());
+    rig.informer().wait_for_sync().await.unwrap();
+    for _ in 0..40 {
+        pass(3.0).await;
+        rig.server.on_watches(WatchAction::Cut);
+    }
+    pass(3.0).await;
+    rig.server.on_watches(WatchAction::Expire);
+    delete(&rig.server, "a");
+    rig.converges_within(1.7).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_expiry_after_an_outage_waits_no_second_backoff() {
+    for subject in [Subject::Informer, Subject::Runtime] {
+        let rig = Rig::watching(subject).await;
+        rig.reconnect_into([Fault::refuse_connection().times(9)]);
+        delete(&rig.server, "a");
+        rig.server.compact();
+        rig.converges_within(400.0).await;
+        let requests = rig.server.requests().split_off(9);
+        assert_eq!(requests.len(), 3, "a check, the watch that has expired, and a snapshot");
+        assert!((0.8..1.61).contains(&gaps(&requests)[1]), "{subject:?}: {:?}", gaps(&requests));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_now_ends_a_backoff_and_starts_it_over() {
+    for fault in [Fault::refuse_connection(), Fault::status(404, "NotFound"), Fault::hang()] {
+        let server = server_with([fault.always()]);
+        let factory = kube_informer::InformerFactory::new(server.client());
+        let informer = factory.informer::<k8s_openapi::api::core::v1::ConfigMap>().unwrap();
+        factory.start();
+        pass(600.0).await;
+        server.clear_faults();
+        server.inject(Fault::status(429, "TooManyRequests"));
+        let since = server.take_requests().pop().unwrap().at.elapsed();
+        pass((3.0 - since.as_secs_f64()).max(0.0)).await;
+        factory.retry_now();
+        informer.wait_for_sync_within(Duration::from_secs(2)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_now_leaves_an_open_watch_and_a_retry_after_alone() {
+    let rig = Rig::watching(Subject::Informer).await;
+    rig.informer().retry_now();
+    pass(5.0).await;
+    assert_eq!(rig.requests(), "");
+    rig.reconnect_into([Fault::refuse_connection(), Fault::status(429, "TooManyRequests").retry_after(20)]);
+    pass(2.0).await;
+    rig.informer().retry_now();
+    pass(30.0).await;
+    let gaps = gaps(&rig.server.requests());
+    assert!(gaps[0] >= 0.8 && gaps[1] >= 20.0, "{gaps:?}");
 }

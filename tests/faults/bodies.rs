@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, core::PartialObjectMeta};
 use kube_informer::{
     ErrorKind, Informer, Shard, WatchOptions,
-    testing::{ApiServer, BodyEnd, Fault, Framing, RequestKind, WatchAction},
+    testing::{BodyEnd, Fault, Framing, RequestKind, WatchAction},
 };
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ async fn chunking_key_order_and_whitespace_change_nothing() {
         let items = [tricky("a", 1), tricky("b", 2)];
         let event = |kind: &str, object: &Value| json!({"type": kind, "object": object});
         let mut events = Vec::new();
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         if seed % 2 == 0 {
             let list = json!({"kind": "ConfigMapList", "apiVersion": "v1", "metadata": {"resourceVersion": "2"}, "items": items});
             server.inject(Fault::raw(200, [scramble(&list, rng)]));
@@ -110,7 +110,7 @@ async fn every_form_of_an_empty_list_is_empty() {
     let metadata = r#""metadata":{"resourceVersion":"4","continue":""}"#;
     for members in [r#""items":null,M"#, r#"M,"items":[ ]"#, "M", r#""items":[]"#, r#""metadata":null,"items":[]"#] {
         let body = format!(r#"{{"kind":"ConfigMapList",{}}}"#, members.replace('M', metadata));
-        let rig = Rig::informer_with(server_with([Fault::raw(200, [body])]), lists());
+        let rig = Rig::informer_with(server_with([Fault::raw(200, [body]), Fault::hang()]), lists());
         pass(0.1).await;
         assert!(rig.informer().has_synced() && rig.names().is_empty(), "{members}");
     }
@@ -187,7 +187,7 @@ async fn a_shard_is_the_same_whether_or_not_the_server_filters() {
     // These hash to 0x7c38… and 0xdcd9….
     let uids = ["00000000-0000-0000-0000-000000000000", "6f1c2a9e-3b7d-4e58-9a10-c4d2e8f7b356"];
     for honoured in [false, true] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.set_shard_selector(honoured);
         for uid in uids {
             server.put_raw(&maps(), object(uid, uid, "")).unwrap();

@@ -116,7 +116,7 @@ async fn a_restore_is_reported() {
     rig.converges_within(0.1).await;
     assert_eq!(
         (&*rig.requests(), rig.error_kinds()),
-        ("list/1 stream", vec![ErrorKind::Transport, ErrorKind::Restored])
+        ("check recheck stream", vec![ErrorKind::Transport, ErrorKind::Restored])
     );
 }
 
@@ -225,4 +225,17 @@ async fn a_transform_runs_once_and_cannot_hide_an_update_by_blanking_the_version
     pass(0.1).await;
     assert_eq!((drain(&mut listener), calls.load(SeqCst)), (vec!["updated a".into()], 4));
     assert_eq!(summary(&server.requests()[1]), "watch@5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn errors_name_the_informer_and_its_selectors() {
+    let server = server_with([Fault::refuse_connection()]);
+    put_members(&server, "a", r#""data":tru,"#);
+    let (sender, errors) = std::sync::mpsc::channel();
+    let builder = Informer::builder(Api::<ConfigMap>::all(server.client())).labels("!x").fields("metadata.name=a");
+    let _informer = builder.name("one").on_error(move |error| sender.send(error.to_string()).unwrap()).spawn();
+    pass(2.0).await;
+    let subject = r#"/api/v1/configmaps (!x; metadata.name=a) for the informer "one": "#;
+    let errors: Vec<_> = errors.try_iter().collect();
+    assert!(errors.len() == 2 && errors.iter().all(|error| error.contains(subject)), "{errors:?}");
 }

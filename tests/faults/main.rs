@@ -20,11 +20,18 @@ mod backoff;
 mod bodies;
 mod consumers;
 mod limits;
+mod link;
+mod odd_servers;
 mod outages;
+mod restores;
+mod resuming;
 mod rig;
 mod secrecy;
+#[path = "../common/seeded.rs"]
+mod seeded;
 mod simulation;
 mod sink;
+mod slowness;
 mod snapshots;
 mod sockets;
 mod subject;

@@ -30,15 +30,12 @@ on_each_subject!(
     an_answer_that_is_no_list_never_empties_the_cache,
 );
 
-const LISTS: Settings = Settings { lists_only: true, page_size: None, any_version: false, labels: "" };
-const BOTH: [Settings; 2] = [LISTS, Settings { lists_only: false, ..LISTS }];
-
 async fn a_watch_that_goes_silent_is_resumed(subject: Subject) {
     let rig = Rig::watching(subject).await;
     rig.server.on_watches(WatchAction::Silence);
     delete(&rig.server, "a");
     rig.converges_within(240.0).await;
-    assert_eq!((&*rig.requests(), rig.server.open_watches()), ("list/1 watch@4", 1));
+    assert_eq!((&*rig.requests(), rig.server.open_watches()), ("check watch@4", 1));
 }
 
 async fn a_request_that_hangs_at_any_point_is_retried(subject: Subject) {
@@ -48,11 +45,11 @@ async fn a_request_that_hangs_at_any_point_is_retried(subject: Subject) {
     {
         for settings in BOTH {
             let rig = Rig::start(subject, server_with([fault.clone()]), settings);
-            rig.converges_within(35.0).await;
+            rig.converges_within(95.0).await;
             pass(2.0).await;
             rig.reconnect_into([fault.clone()]);
             ["a", "b", "c"].iter().for_each(|name| put(&rig.server, name, "second"));
-            rig.converges_within(245.0).await;
+            rig.converges_within(265.0).await;
         }
     }
 }

@@ -1,6 +1,9 @@
 //! A server with three ConfigMaps, and a subject that mirrors it.
 
-use crate::subject::{Mirror, Settings, Subject, View, view_of};
+use crate::{
+    link::Link,
+    subject::{Mirror, Settings, Subject, View, view_of},
+};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ApiResource;
 use kube_informer::{
@@ -41,10 +44,20 @@ pub fn delete(server: &ApiServer, name: &str) {
 
 /// Holds `a`, `b` and `c`, and is at version 4.
 pub fn server() -> ApiServer {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     ["a", "b", "c"].iter().for_each(|name| put(&server, name, "first"));
     server
 }
+
+/// Holds this many objects of about `size` bytes.
+pub fn filled(objects: usize, size: usize) -> ApiServer {
+    let (server, value) = (crate::seeded::server(), "x".repeat(size));
+    (0..objects).for_each(|number| put(&server, &format!("n{number:05}"), &value));
+    server
+}
+
+pub const LISTS: Settings = Settings { lists_only: true, page_size: None, any_version: false, labels: "" };
+pub const BOTH: [Settings; 2] = [LISTS, Settings { lists_only: false, ..LISTS }];
 
 pub fn server_with(faults: impl IntoIterator<Item = Fault>) -> ApiServer {
     let server = server();
@@ -56,12 +69,21 @@ pub async fn pass(seconds: f64) {
     tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
 }
 
+/// Whether it asks for the server's version, and for no object.
+pub fn is_check(request: &LoggedRequest) -> bool {
+    let asks_for_nothing = |fields: &str| fields.contains("version-check") || fields.contains("metadata.name!=");
+    request.param("fieldSelector").is_some_and(asks_for_nothing)
+}
+
 /// Such as `list@4/500`: the kind, the resourceVersion and the limit.
 pub fn summary(request: &LoggedRequest) -> String {
     let kind = match request.kind {
         RequestKind::StreamingList if request.param("resourceVersionMatch").is_none() => "probe",
         RequestKind::StreamingList => "stream",
         RequestKind::ContinuedList => "page",
+        RequestKind::List if is_check(request) => {
+            return if request.param("resourceVersion").is_some() { "check" } else { "recheck" }.into();
+        }
         RequestKind::List => "list",
         RequestKind::Watch => "watch",
         _ => "other",
@@ -99,6 +121,10 @@ pub struct Rig {
 impl Rig {
     pub fn start(subject: Subject, server: ApiServer, settings: Settings) -> Self {
         Self { mirror: Mirror::start(subject, server.client(), settings), server }
+    }
+
+    pub fn behind(link: Link, subject: Subject, server: ApiServer, settings: Settings) -> Self {
+        Self { mirror: Mirror::start(subject, link.before(server.client()), settings), server }
     }
 
     pub fn informer_with(server: ApiServer, options: WatchOptions) -> Self {

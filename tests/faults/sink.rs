@@ -107,3 +107,16 @@ async fn a_refused_object_reaches_a_sink_only_as_an_error_and_a_delete() {
     let expected = format!("{SNAPSHOT}, LimitExceeded ns/a, InvalidObject ns/b, LimitExceeded ns/a, delete ns/a@?");
     assert_eq!(calls(&server, WatchOptions::new().max_object_bytes(500), act).await, expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_passes_to_another_shard_is_deleted_and_other_foreign_objects_raise_nothing() {
+    let [low, high] = ["00000000-0000-0000-0000-000000000000", "6f1c2a9e-3b7d-4e58-9a10-c4d2e8f7b356"];
+    let server = crate::seeded::server();
+    let put = |name, uid| _ = server.put_raw(&maps(), object(name, uid, "")).unwrap();
+    put("a", low);
+    let options = WatchOptions::new().shard(kube_informer::Shard::by_uid(0, 2).unwrap());
+    let seen = calls(&server, options, || {
+        [("b", high), ("a", high), ("a", high)].into_iter().for_each(|(name, uid)| put(name, uid))
+    });
+    assert_eq!(seen.await, "begin, stage ns/a@2, commit 2, delete ns/a@?");
+}

@@ -3,7 +3,7 @@
 use crate::rig::*;
 use kube_informer::{
     ErrorKind, WatchOptions,
-    testing::{ApiServer, BodyEnd, Fault, RequestKind::*, StreamingLists, WatchAction},
+    testing::{BodyEnd, Fault, RequestKind::*, StreamingLists, WatchAction},
 };
 use std::time::Duration;
 
@@ -167,7 +167,7 @@ async fn a_server_without_streaming_lists_is_found_out_once_and_quietly() {
 #[tokio::test(start_paused = true)]
 async fn an_ignoring_server_is_found_out_whether_it_is_empty_or_busy() {
     for names in [0, 1, 1000] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.set_streaming_lists(StreamingLists::Ignored);
         let rig = Rig::informer_with(server, WatchOptions::new());
         for step in 0..40 {
@@ -215,6 +215,6 @@ async fn a_failed_stream_is_retried_or_replaced_by_a_list_as_its_error_suggests(
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_server_is_given_longer_each_time() {
-    let slow = Fault::none().delayed(Duration::from_secs(100)).on(List).always();
-    assert_eq!(first_sync(lists(), [slow], 200.0).await, "list/500 list/500 list/500 watch@4");
+    let slow = Fault::none().delayed(Duration::from_secs(200)).on(List).always();
+    assert_eq!(first_sync(lists(), [slow], 500.0).await, "list/500 list/500 list/250 watch@4");
 }

@@ -34,7 +34,7 @@ async fn a_connection_that_goes_silent_is_replaced() {
     delete(&rig.server, "a");
     rig.converges_within(PATIENCE).await;
     assert!(rig.error_kinds().contains(&ErrorKind::Timeout));
-    assert!(rig.requests().contains("list/1 watch@4"));
+    assert!(rig.requests().contains("check watch@4"));
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn a_server_that_restarts_is_resumed_unless_it_was_restored() {
         }
         let _listening = rig.server.listen_on(port).await.unwrap();
         rig.converges_within(PATIENCE).await;
-        assert_eq!(rig.requests(), if is_restored { "list/1 stream" } else { "list/1 watch@5" });
+        assert_eq!(rig.requests(), if is_restored { "check recheck stream" } else { "check watch@4" });
         assert_eq!(rig.error_kinds().contains(&ErrorKind::Restored), is_restored);
     }
 }

@@ -10,6 +10,7 @@ use kube_informer::{
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 use tokio::task::JoinSet;
 
@@ -18,6 +19,8 @@ pub enum Subject {
     Informer,
     /// `runtime::watcher` with the default backoff, feeding `runtime::reflector`.
     Runtime,
+    /// The same, with a caller that takes this long over each event.
+    SlowRuntime(Duration),
 }
 
 /// The settings that every subject has.
@@ -70,12 +73,13 @@ impl Mirror {
     pub fn start(subject: Subject, client: Client, settings: Settings) -> Self {
         match subject {
             Subject::Informer => Self::informer_with(client, settings.options()),
-            Subject::Runtime => Self::runtime_with(client, settings.config()),
+            Subject::Runtime => Self::runtime_with(client, settings.config(), Duration::ZERO),
+            Subject::SlowRuntime(work) => Self::runtime_with(client, settings.config(), work),
         }
     }
 
     /// An event out of order ends the task, so that the store never converges.
-    fn runtime_with(client: Client, config: watcher::Config) -> Self {
+    fn runtime_with(client: Client, config: watcher::Config, work: Duration) -> Self {
         let ((store, writer), errors) = (reflector::store(), Arc::new(Mutex::new(Vec::new())));
         let (log, mut is_listing, mut task) = (errors.clone(), false, JoinSet::new());
         task.spawn(reflector(writer, watcher(Api::all(client), config).default_backoff()).for_each(move |item| {
@@ -86,7 +90,11 @@ impl Mirror {
                 Ok(watcher::Event::Apply(_) | watcher::Event::Delete(_)) => assert!(!is_listing),
                 Err(error) => log.lock().unwrap().push(error),
             }
-            std::future::ready(())
+            async move {
+                if !work.is_zero() {
+                    tokio::time::sleep(work).await;
+                }
+            }
         }));
         Self::Runtime { store, errors, _task: task }
     }

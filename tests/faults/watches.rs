@@ -70,7 +70,7 @@ async fn an_event_of_another_kind_is_reported_and_moves_nothing() {
 #[tokio::test(start_paused = true)]
 async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
     use ErrorKind::*;
-    let (resume, check, relist, afresh) = ("watch@4", "list/1 watch@4", "stream@4", "stream");
+    let (resume, check, relist, afresh) = ("watch@4", "check watch@4", "stream@4", "stream");
     let cases = [
         (Fault::empty(), Protocol, resume),
         (Fault::raw(200, [r#"{"type":"ADDED","obj"#]), Protocol, resume),
@@ -80,6 +80,7 @@ async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
         (Fault::refuse_connection(), Transport, check),
         (Fault::empty().then(BodyEnd::Cut), Transport, check),
         (Fault::hang(), Timeout, check),
+        (Fault::status(503, "ServiceUnavailable"), Api, check),
         (Fault::status(403, "Forbidden"), Api, relist),
         (Fault::status(404, "NotFound"), Api, relist),
         (Fault::status(410, "Gone"), Api, relist),
@@ -95,9 +96,10 @@ async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
         (Fault::raw(200, [b"\x1f\x8b\x08"]).header("content-encoding", "gzip"), Protocol, afresh),
     ];
     for (fault, kind, then) in cases {
-        let rig = watching().await;
+        let rig =
+            Rig::informer_with(server(), WatchOptions::new().watch_timeout(Duration::from_secs(100))).settled().await;
         rig.reconnect_into([fault.clone()]);
-        let wait = if kind == Timeout { 30.0 } else { 0.0 };
+        let wait = if kind == Timeout { 130.0 } else { 0.0 };
         pass(wait + 0.7).await;
         let health = rig.informer().health();
         assert!(health.has_synced && !health.is_current(), "{fault:?}");
@@ -143,8 +145,8 @@ async fn a_version_check_that_keeps_failing_gives_way_to_a_snapshot() {
         rig.server.inject(fault.on(List).always());
         rig.server.on_watches(WatchAction::Cut);
         put(&rig.server, "a", "second");
-        rig.converges_within(250.0).await;
-        assert_eq!(rig.requests(), "list/1 ".repeat(5) + "stream@4");
+        rig.converges_within(550.0).await;
+        assert_eq!(rig.requests(), "check ".repeat(5) + "stream@4");
     }
 }
 
@@ -190,7 +192,7 @@ async fn a_resource_that_cannot_be_watched_says_so_or_is_polled() {
     pass(1.0).await;
     let mut listener = rig.listener();
     pass(20.0).await;
-    assert_eq!(rig.requests(), "stream list/500 list/500 list/500");
+    assert_eq!(rig.requests(), "stream list/500 watch list/500 list/500");
     assert_eq!(drain(&mut listener), ["updated a"]);
     assert_eq!((rig.informer().health().state, rig.error_kinds()), (State::Current, vec![]));
 }

@@ -2,6 +2,8 @@
 
 #[path = "../../examples/common/heap.rs"]
 mod heap;
+#[path = "../common/seeded.rs"]
+mod seeded;
 mod support;
 
 mod churn;

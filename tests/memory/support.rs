@@ -17,8 +17,7 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 
 /// The server shares the test's thread and is counted with it, so it is told to remember little.
 pub fn server() -> (ApiServer, Client) {
-    fastrand::seed(1);
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.set_request_log(0).set_history(BATCH);
     let client = server.client();
     (server, client)

@@ -33,13 +33,13 @@ pub struct Cluster {
     config: Option<Config>,
 }
 
-struct Program {
+pub struct Program {
     child: Child,
     log: PathBuf,
 }
 
 impl Program {
-    fn spawn(path: &Path, dir: &Path, flags: &[String]) -> Self {
+    pub fn spawn(path: &Path, dir: &Path, flags: &[String]) -> Self {
         let log = dir.join(path.file_name().unwrap()).with_extension("log");
         let file = File::create(&log).unwrap();
         let mut command = Command::new(path);
@@ -47,7 +47,7 @@ impl Program {
         Self { child: command.spawn().unwrap_or_else(|error| panic!("cannot run {}: {error}", path.display())), log }
     }
 
-    fn assert_starting(&mut self, since: Instant) {
+    pub fn assert_starting(&mut self, since: Instant) {
         let exit = self.child.try_wait().unwrap();
         if exit.is_some() || since.elapsed() > PATIENCE {
             let log = String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned();
@@ -133,6 +133,13 @@ impl Cluster {
 
     pub fn client_without_retries(&self) -> Client {
         without_retries(self.config())
+    }
+
+    /// The sum of the server's series that start with `name` and mention `resource`.
+    pub async fn metric(&self, name: &str, resource: &str) -> f64 {
+        let text = self.client().request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
+        let series = text.lines().filter(|line| line.starts_with(name) && line.contains(resource));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
     /// Kills the API server. etcd keeps running.

@@ -1,7 +1,7 @@
 //! Writes to one collection of a real server, and holds an informer to what the server lists.
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, Patch},
@@ -31,6 +31,13 @@ impl Collection {
 
     pub fn in_default_namespace(client: Client, resource: &ApiResource) -> Self {
         Self { api: Api::namespaced_with(client, "default", resource), resource: resource.clone() }
+    }
+
+    /// The same resource in a new namespace.
+    pub async fn in_namespace(&self, name: &str) -> Self {
+        let (client, namespaces) = (self.api.clone().into_client(), ApiResource::erase::<Namespace>(&()));
+        Self { api: Api::all_with(client.clone(), &namespaces), resource: namespaces }.create(name).await;
+        Self { api: Api::namespaced_with(client, name, &self.resource), resource: self.resource.clone() }
     }
 
     pub fn informer(&self) -> InformerBuilder<DynamicObject> {

@@ -7,6 +7,8 @@ mod collection;
 mod conformance;
 mod differential;
 mod informer;
+mod proxy;
+mod restore_check;
 mod runtime;
 mod sample_controller;
 mod shards;

@@ -29,6 +29,7 @@ pub(super) struct Identity {
     fields: String,
     shard: Option<Shard>,
     metadata_only: bool,
+    description: String,
 }
 
 impl Identity {
@@ -40,17 +41,14 @@ impl Identity {
             fields: builder.watch.fields.clone(),
             shard: builder.watch.shard,
             metadata_only: builder.source.metadata_only,
+            description: builder.source.describe(&builder.watch),
         }
     }
 }
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shard = self.shard.map(|shard| shard.to_string()).unwrap_or_default();
-        let form = if self.metadata_only { "metadata only" } else { "" };
-        let details: Vec<_> =
-            [&self.labels, &self.fields, &shard, form].into_iter().filter(|detail| !detail.is_empty()).collect();
-        if details.is_empty() { f.write_str(&self.path) } else { write!(f, "{} ({})", self.path, details.join("; ")) }
+        f.write_str(&self.description)
     }
 }
 

@@ -202,6 +202,11 @@ impl InformerFactory {
         self.started().into_iter().map(|(identity, informer)| (identity.to_string(), informer.health())).collect()
     }
 
+    /// Calls [`Informer::retry_now`] on every informer that has been started.
+    pub fn retry_now(&self) {
+        self.started().iter().for_each(|(_, informer)| informer.retry_now());
+    }
+
     /// Stops an informer for everyone who shares it, and forgets it. The next request makes a new one.
     ///
     /// To wait for its handlers, await [`Informer::shutdown`] afterwards. Returns false, and does nothing, if the

@@ -4,7 +4,7 @@ use super::InformerFactory;
 use crate::{
     error::{Error, ErrorKind},
     informer::InformerBuilder,
-    reflector::Source,
+    reflector::{Source, is_namespace_name},
     store::{Index, NAMESPACE_INDEX},
 };
 use kube_client::{
@@ -228,9 +228,7 @@ impl FactoryBuilder {
         if !is_namespaced && *namespaces != all {
             return Err(invalid("a cluster-scoped resource cannot be limited to namespaces".into()));
         }
-        // Any other character could change the meaning of the field selector below.
-        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        if let Some(name) = namespaces.iter().find(|name| !name.bytes().all(is_allowed)) {
+        if let Some(name) = namespaces.iter().find(|name| !is_namespace_name(name)) {
             return Err(invalid(format!("{name:?} is not the name of a namespace")));
         }
         let part = |namespace: &String| {

@@ -18,7 +18,12 @@ pub(in crate::object) enum Sighting<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::object) struct Hash(u64);
+pub(in crate::object) struct Hash {
+    /// Places the text in the dictionary.
+    keyed: u64,
+    /// Places it among the sightings.
+    fixed: u64,
+}
 
 /// No tape of the same dictionary may be dropped by this thread while a builder exists.
 pub(in crate::object) struct Builder<'a> {
@@ -37,7 +42,7 @@ impl<'a> Builder<'a> {
     /// `None` if the prefix or the JSON is too long for a tape.
     pub fn new(dictionary: &'a Arc<Dictionary>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
         let (prefix_len, json_len32) = (prefix.len().try_into().ok()?, json_len.try_into().ok()?);
-        let witness = dictionary.hasher.hash_one(key) as u8;
+        let witness = sightings::hash(key.as_bytes()) as u8;
         let mut ledger = dictionary.ledger.lock();
         let json_bytes = ledger.usage.json_bytes + json_len;
         ledger.sightings.grow_to(json_bytes);
@@ -179,12 +184,12 @@ impl<'a> Builder<'a> {
 
     #[inline]
     pub fn sight(&mut self, text: &[u8]) -> Sighting<'a> {
-        let hash = self.dictionary.hasher.hash_one(text);
-        match self.ledger.find(self.dictionary, hash, text) {
-            Some(id) => Sighting::Shared(self.fragment(id)),
-            None if self.ledger.sightings.redeem(hash, self.witness) => Sighting::Due(Hash(hash)),
-            None => Sighting::Rare(Hash(hash)),
+        let keyed = self.dictionary.hasher.hash_one(text);
+        if let Some(id) = self.ledger.find(self.dictionary, keyed, text) {
+            return Sighting::Shared(self.fragment(id));
         }
+        let hash = Hash { keyed, fixed: sightings::hash(text) };
+        if self.ledger.sightings.redeem(hash.fixed, self.witness) { Sighting::Due(hash) } else { Sighting::Rare(hash) }
     }
 
     fn fragment(&self, id: u32) -> FragmentId<'a> {
@@ -194,12 +199,12 @@ impl<'a> Builder<'a> {
     /// Notes that a rare text took `stored_len` bytes of this tape.
     #[inline]
     pub fn credit(&mut self, hash: Hash, text_len: usize, stored_len: usize) {
-        self.ledger.sightings.credit(hash.0, self.witness, text_len, stored_len.saturating_sub(2));
+        self.ledger.sightings.credit(hash.fixed, self.witness, text_len, stored_len.saturating_sub(2));
     }
 
     /// Adds a valid text to the dictionary, unless that is full.
     pub fn admit(&mut self, hash: Hash, text: &[u8], is_value: bool) -> Option<FragmentId<'a>> {
-        let id = self.ledger.admit(self.dictionary, hash.0, text, is_value)?;
+        let id = self.ledger.admit(self.dictionary, hash.keyed, text, is_value)?;
         self.admitted.push(id);
         self.admitted_len += text.len();
         Some(self.fragment(id))

@@ -35,6 +35,14 @@ fn wanted_len(json_bytes: usize) -> usize {
     (json_bytes / JSON_PER_BUCKET).min(MAX_BUCKETS).next_power_of_two()
 }
 
+/// The key is fixed, so that the same objects take the same memory in every run. Colliding texts cannot slow this
+/// table down, since its buckets never grow.
+#[inline]
+pub(super) fn hash(text: &[u8]) -> u64 {
+    const HASHER: ahash::RandomState = ahash::RandomState::with_seeds(1, 2, 3, 4);
+    HASHER.hash_one(text)
+}
+
 fn fingerprint(hash: u64) -> u16 {
     (hash >> 40) as u16
 }

@@ -15,6 +15,8 @@ const MAX_NAMED: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Refusals {
+    /// What errors call the collection.
+    subject: String,
     /// The objects whose latest version was refused, and whether the caller has an earlier one.
     refused: BTreeMap<String, bool>,
     held: Vec<String>,
@@ -24,6 +26,14 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
+    pub fn new(subject: String) -> Self {
+        Self { subject, ..Self::default() }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.subject));
+    }
+
     pub fn refuse(&mut self, key: &str, is_update: bool, error: &Error) {
         if !self.refused.contains_key(key) {
             self.refused.insert(key.to_owned(), is_update);
@@ -37,7 +47,7 @@ impl Refusals {
     }
 
     pub fn hold(&mut self, error: &Error) {
-        tracing::warn!(%error, "the watcher left out an object");
+        tracing::warn!(%error, collection = self.subject, "the watcher left out an object");
         if self.held.len() < MAX_NAMED {
             self.held.push(error.to_string());
         } else {
@@ -47,6 +57,11 @@ impl Refusals {
 
     pub fn note_item(&mut self, is_ok: bool) {
         self.failed_at = (!is_ok).then(Instant::now);
+    }
+
+    /// When what is held may be reported, if it has to wait.
+    pub fn due_at(&self) -> Option<Instant> {
+        self.failed_at.filter(|_| !self.held.is_empty()).map(|at| at + BACKOFF_RESET)
     }
 
     pub fn take_if_due(&mut self) -> Option<kube_client::Error> {
@@ -63,6 +78,7 @@ impl Refusals {
             messages.push(format!("and {} more", std::mem::take(&mut self.unnamed)));
         }
         self.note_item(false);
-        Some(kube_client::Error::SerdeError(serde_json::Error::custom(messages.join("; "))))
+        let message = format!("in {}: {}", self.subject, messages.join("; "));
+        Some(kube_client::Error::SerdeError(serde_json::Error::custom(message)))
     }
 }

@@ -4,15 +4,33 @@ use super::{Config, Error, Event, InitialListStrategy, ListSemantic, Result, ref
 use crate::{
     error::ErrorKind,
     object::{Field, decode_slice},
-    reflector::{Cause, Driver, During, Failure, Source, Step, WatchOptions},
-    wire::{EventType, Item},
+    reflector::{Cause, Driver, During, Failure, Notice, Receiver, Source, Step, WatchOptions},
+    wire::Item,
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use std::time::Duration;
+use std::{marker::PhantomData, time::Duration};
+
+struct Decoder<K>(PhantomData<fn() -> K>);
+
+impl<K: DeserializeOwned> Receiver for Decoder<K> {
+    type Object = K;
+    type Refusal = crate::Error;
+
+    fn read(&mut self, item: &Item) -> std::result::Result<K, crate::Error> {
+        item.check_size().and_then(|()| decode_slice(&item.json)).map_err(|error| error.with_key(item.head.key()))
+    }
+
+    /// A watcher's `Config` has no shards.
+    fn holds_key_of(&mut self, _: &Item) -> bool {
+        false
+    }
+}
 
 pub(super) struct Watch<K, T> {
     driver: Driver,
+    /// What errors call the collection.
+    subject: String,
     keep: fn(K, Item) -> T,
     refusals: Refusals,
     relapses: Relapses,
@@ -33,7 +51,8 @@ enum Phase {
 impl<K: DeserializeOwned, T> Watch<K, T> {
     pub fn new(source: Source, config: Config, keep: fn(K, Item) -> T) -> Self {
         let driver = Driver::new(source, options(config));
-        Self { driver, keep, refusals: Refusals::default(), relapses: Relapses::default(), phase: Phase::Unstarted }
+        let (subject, refusals) = (driver.describe(), Refusals::new(driver.describe()));
+        Self { driver, subject, keep, refusals, relapses: Relapses::default(), phase: Phase::Unstarted }
     }
 
     pub async fn next(&mut self) -> Result<Event<T>> {
@@ -42,7 +61,14 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
                 return item;
             }
             tokio::task::coop::consume_budget().await;
-            let step = self.driver.next().await;
+            let decoder = &mut Decoder(PhantomData);
+            let step = match self.refusals.due_at().filter(|_| self.phase == Phase::Watching) {
+                Some(due) => match Box::pin(tokio::time::timeout_at(due, self.driver.next(decoder))).await {
+                    Ok(step) => step,
+                    Err(_) => continue,
+                },
+                None => self.driver.next(decoder).await,
+            };
             if let Some(item) = self.translate(step) {
                 self.refusals.note_item(item.is_ok());
                 return item;
@@ -70,60 +96,65 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
         }
     }
 
-    fn translate(&mut self, step: Step) -> Option<Result<Event<T>>> {
+    fn translate(&mut self, step: Step<K, crate::Error>) -> Option<Result<Event<T>>> {
         match step {
-            Step::SnapshotStart => {
-                self.refusals = Refusals::default();
-                let phase = std::mem::replace(&mut self.phase, Phase::Announced);
-                return (phase != Phase::Announced).then_some(Ok(Event::Init));
-            }
-            Step::SnapshotEnd { .. } => {
-                self.phase = Phase::Listed;
+            Step::Staged(item, Ok(object)) => {
+                self.phase = Phase::Listing;
                 self.relapses.note_listed();
+                return Some(Ok(Event::InitApply(self.accept(object, item))));
             }
-            Step::Object { kind: EventType::Deleted, in_snapshot: true, .. } => self.driver.relist(),
-            Step::Object { kind, item, in_snapshot } => return self.receive(kind, item, in_snapshot),
+            Step::Added(item, Ok(object)) | Step::Modified(item, Ok(object)) => {
+                return Some(Ok(Event::Apply(self.accept(object, item))));
+            }
+            Step::Deleted(item, last) => {
+                return match last.or_else(|error| hollow(&item).ok_or(error)) {
+                    Ok(object) => Some(Ok(Event::Delete(self.accept(object, item)))),
+                    Err(error) => self.lose_delete(item.head.key(), &error),
+                };
+            }
+            Step::Staged(item, Err(error)) | Step::Added(item, Err(error)) => {
+                self.refusals.refuse(item.head.key(), false, &error);
+            }
+            Step::Modified(item, Err(error)) => self.refusals.refuse(item.head.key(), true, &error),
             Step::Skipped(error) => self.refusals.hold(&error),
-            Step::Failed(failure) if failure.is_routine => {
-                let error = failure.into_error(self.driver.path());
-                tracing::debug!(%error, "the watcher is reconnecting");
-            }
-            Step::Failed(failure) => {
-                if !self.relapses.note_failure() {
-                    self.driver.skip_backoff();
-                }
-                return Some(Err(kube_error(failure)));
-            }
-            Step::Bookmark { .. } | Step::Watching | Step::Foreign { .. } => {}
+            Step::Notice(notice) => return self.take_notice(notice),
+            Step::Displaced(_) | Step::Elsewhere(_) => {}
         }
         None
     }
 
-    fn receive(&mut self, kind: EventType, item: Item, in_snapshot: bool) -> Option<Result<Event<T>>> {
-        let key = item.head.key();
-        let object = match self.driver.check_size(&item).and_then(|()| decode_slice(&item.json)) {
-            Ok(object) => object,
-            Err(_) if self.driver.recut() => return None,
-            Err(error) if kind != EventType::Deleted => {
-                self.refusals.refuse(key, kind == EventType::Modified, &error.with_key(key));
-                return None;
+    fn accept(&mut self, object: K, item: Item) -> T {
+        self.refusals.forget(item.head.key());
+        (self.keep)(object, item)
+    }
+
+    fn take_notice(&mut self, notice: Notice) -> Option<Result<Event<T>>> {
+        match notice {
+            Notice::SnapshotStart => {
+                self.refusals.clear();
+                let phase = std::mem::replace(&mut self.phase, Phase::Announced);
+                return (phase != Phase::Announced).then_some(Ok(Event::Init));
             }
-            Err(error) => match hollow(&item) {
-                Some(object) => object,
-                None => return self.lose_delete(key, &error.with_key(key)),
-            },
-        };
-        self.refusals.forget(key);
-        let object = (self.keep)(object, item);
-        Some(Ok(match kind {
-            _ if in_snapshot => {
-                self.phase = Phase::Listing;
+            Notice::SnapshotEnd { .. } => {
+                self.phase = Phase::Listed;
                 self.relapses.note_listed();
-                Event::InitApply(object)
             }
-            EventType::Deleted => Event::Delete(object),
-            _ => Event::Apply(object),
-        }))
+            Notice::Failed(failure) if failure.is_routine => {
+                let error = failure.into_error(&self.subject);
+                tracing::debug!(%error, "the watcher is reconnecting");
+            }
+            Notice::Failed(failure) => {
+                if !self.relapses.note_failure() {
+                    self.driver.skip_backoff();
+                }
+                return Some(Err(kube_error(failure, &self.subject)));
+            }
+            Notice::Slow(error) => {
+                tracing::debug!(error = %error.within(&self.subject), "the watcher's request is slow")
+            }
+            Notice::Bookmark { .. } | Notice::Watching | Notice::Moving => {}
+        }
+        None
     }
 
     /// With no `K` to put in a `Delete`, only a new snapshot can take the object out of the caller's store.
@@ -165,7 +196,7 @@ fn options(config: Config) -> WatchOptions {
     }
 }
 
-fn kube_error(failure: Failure) -> Error {
+fn kube_error(failure: Failure, subject: &str) -> Error {
     let error = match failure.cause {
         Cause::Status(status) if failure.during == During::Watch => return Error::WatchError(status),
         Cause::Status(status) => kube_client::Error::Api(status),
@@ -173,7 +204,7 @@ fn kube_error(failure: Failure) -> Error {
         Cause::Own(error) => match error.status() {
             Some(status) => kube_client::Error::Api(Box::new(status.clone())),
             None if error.kind() == ErrorKind::NotWatchable => return Error::NoResourceVersion,
-            None => kube_client::Error::Service(Box::new(error)),
+            None => kube_client::Error::Service(Box::new(error.within(subject))),
         },
     };
     match failure.during {

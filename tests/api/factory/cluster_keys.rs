@@ -67,7 +67,7 @@ async fn seen(listener: &mut Listener<ConfigMap>, queue: &WorkQueue) -> Vec<Stri
 #[tokio::test(start_paused = true)]
 async fn one_name_in_several_clusters_never_collides() {
     for is_streaming in [true, false] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         let objects = [map("east", "a", 1), map("west", "a", 1), map("west", "", 1), map("", "a", 1)];
         script_snapshot(&server, is_streaming, &objects);
         let factory = InformerFactory::builder(server.client())

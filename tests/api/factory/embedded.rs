@@ -34,7 +34,7 @@ async fn settled(lines: &Log) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn one_controller_restarts_without_touching_the_others_and_all_stop_cleanly() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     put_node(&server, false);
     put_pod(&server, "1");
     let config = format!("config a/c is at {}", put_map(&server, "a/c", "web"));
@@ -60,7 +60,7 @@ async fn one_controller_restarts_without_touching_the_others_and_all_stop_cleanl
 
 #[tokio::test(start_paused = true)]
 async fn a_stuck_handler_holds_up_nothing_and_is_named_at_the_deadline() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     put_node(&server, false);
     let (lines, commands, program) = launch(&server, true);
     assert_eq!(settled(&lines).await, ["node n is schedulable"]);

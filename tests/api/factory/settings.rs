@@ -15,7 +15,7 @@ fn sent(server: &ApiServer, parameter: &str) -> Vec<String> {
 
 #[tokio::test(start_paused = true)]
 async fn each_setting_comes_from_the_most_specific_layer_that_sets_it() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let kind = Collection::<ConfigMap>::new()
         .configure_in("a", |maps| maps.labels("from=kind-a"))
         .configure_in("c", |maps| maps.labels(""))
@@ -50,7 +50,7 @@ async fn each_setting_comes_from_the_most_specific_layer_that_sets_it() {
 
 #[tokio::test(start_paused = true)]
 async fn pruning_and_transforms_replace_those_of_a_wider_layer() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let kind = Collection::<ConfigMap>::new()
         .configure(|maps| maps.resync(60 * SECOND))
         .configure_in("b", |maps| maps.prune(Paths::new(["/data/b"]).unwrap()))
@@ -73,7 +73,7 @@ async fn pruning_and_transforms_replace_those_of_a_wider_layer() {
 
 #[tokio::test(start_paused = true)]
 async fn a_kind_can_widen_the_namespaces_and_bad_ones_are_refused() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::builder(server.client())
         .namespaces(["a", "b"])
         .kind(Collection::<Pod>::new().namespaces([""; 0]))
@@ -97,7 +97,7 @@ async fn a_kind_can_widen_the_namespaces_and_bad_ones_are_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn a_set_concatenates_its_namespaces_and_refuses_to_read_others() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     for (key, tier) in [("a/1", "web"), ("a/2", "db"), ("b/1", "web"), ("c/1", "web")] {
         put_map(&server, key, tier);
     }
@@ -119,7 +119,7 @@ async fn a_set_concatenates_its_namespaces_and_refuses_to_read_others() {
 
 #[tokio::test(start_paused = true)]
 async fn all_other_namespaces_leave_out_the_named_ones() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     for (key, tier) in [("a/1", "db"), ("b/1", "web"), ("c/1", "web"), ("c/2", "db"), ("d/skip", "web")] {
         put_map(&server, key, tier);
     }
@@ -139,7 +139,7 @@ async fn all_other_namespaces_leave_out_the_named_ones() {
 
 #[tokio::test(start_paused = true)]
 async fn a_set_with_its_listener_and_handler_has_synced_when_its_slowest_namespace_has() {
-    let (server, calls) = (ApiServer::new(), Log::default());
+    let (server, calls) = (crate::seeded::server(), Log::default());
     put_map(&server, "a/1", "web");
     put_map(&server, "b/1", "web");
     server.inject(Fault::none().delayed(10 * SECOND).on(RequestKind::StreamingList));
@@ -168,7 +168,7 @@ async fn a_set_with_its_listener_and_handler_has_synced_when_its_slowest_namespa
 
 #[tokio::test]
 async fn a_kind_gets_a_cache_file_for_each_namespace_and_the_shutdown_saves_them() {
-    let (server, folder) = (ApiServer::new(), tempfile::tempdir().unwrap());
+    let (server, folder) = (crate::seeded::server(), tempfile::tempdir().unwrap());
     put_map(&server, "a/1", "web");
     put_map(&server, "b/1", "web");
     for _ in ["online", "offline"] {

@@ -12,7 +12,7 @@ fn attached(factory: &InformerFactory, name: &str) -> WorkQueue {
 
 #[tokio::test(start_paused = true)]
 async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
-    let (server, done) = (ApiServer::new(), Log::default());
+    let (server, done) = (crate::seeded::server(), Log::default());
     put_map(&server, "a/early", "web");
     let factory = InformerFactory::new(server.client());
     let (informer, queue) = (factory.informer::<ConfigMap>().unwrap(), attached(&factory, "maps"));
@@ -56,7 +56,7 @@ async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
 
 #[tokio::test(start_paused = true)]
 async fn the_deadline_names_stuck_handlers_even_of_removed_informers() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::new(server.client());
     let (nodes, pods) = (factory.informer::<Node>().unwrap(), factory.informer::<Pod>().unwrap());
     let named = EventHandler::new().options(ListenerOptions::new().name("taints")).on_event_async(|_| pending());
@@ -78,7 +78,7 @@ async fn the_deadline_names_stuck_handlers_even_of_removed_informers() {
 
 #[tokio::test(start_paused = true)]
 async fn the_deadline_names_stuck_queues_and_keys() {
-    let factory = InformerFactory::new(ApiServer::new().client());
+    let factory = InformerFactory::new(crate::seeded::server().client());
     let [busy, deserted, _idle] = ["busy", "deserted", "idle"].map(|name| attached(&factory, name));
     busy.add("a/stuck".into());
     deserted.add("a/waiting".into());
@@ -90,7 +90,7 @@ async fn the_deadline_names_stuck_queues_and_keys() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_queue_is_not_kept_or_waited_for() {
-    let factory = InformerFactory::new(ApiServer::new().client());
+    let factory = InformerFactory::new(crate::seeded::server().client());
     let (queue, key) = (WorkQueue::new(), Arc::new(7));
     queue.add(key.clone());
     factory.attach(&queue);
@@ -101,7 +101,7 @@ async fn a_dropped_queue_is_not_kept_or_waited_for() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_starts_or_is_left_running_afterwards() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let factory = InformerFactory::new(server.client());
     let runtime = tokio::runtime::Handle::current().metrics();
     let tasks = runtime.num_alive_tasks();

@@ -24,7 +24,7 @@ use std::{
 use tokio::time::sleep;
 
 fn server_with(count: usize) -> ApiServer {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     (0..count).for_each(|name| _ = server.apply(&config_map(&name.to_string(), "1")).unwrap());
     server
 }
@@ -125,7 +125,7 @@ async fn requests_can_come_from_anywhere() {
 
 #[tokio::test(start_paused = true)]
 async fn a_namespaced_child_wakes_its_cluster_scoped_owner() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.apply::<Namespace>(&serde_json::from_value(json!({"metadata": {"name": "owner"}})).unwrap()).unwrap();
     let controller = Controller::new(Api::<Namespace>::all(server.client()), Default::default());
     let mut names = names(controller.owns(Api::<Secret>::all(server.client()), Default::default()));

@@ -1,8 +1,6 @@
 //! The same programs, with only the import changed, see the same things.
 #![allow(clippy::duplicate_mod)]
 
-use kube_informer::testing::ApiServer;
-
 #[path = "."]
 mod theirs {
     use kube::runtime;
@@ -38,6 +36,6 @@ same! {
 
 #[tokio::test(start_paused = true)]
 async fn an_operator_is_the_same() {
-    assert_eq!(theirs::operator::run(ApiServer::new().client()).await, theirs::operator::EXPECTED);
-    assert_eq!(ours::operator::run(ApiServer::new().client()).await, ours::operator::EXPECTED);
+    assert_eq!(theirs::operator::run(crate::seeded::server().client()).await, theirs::operator::EXPECTED);
+    assert_eq!(ours::operator::run(crate::seeded::server().client()).await, ours::operator::EXPECTED);
 }

@@ -15,7 +15,7 @@ use kube::{
     Api, ResourceExt,
     core::{DynamicObject, Expression},
 };
-use kube_informer::testing::{ApiServer, WatchAction, Workload};
+use kube_informer::testing::{WatchAction, Workload};
 use serde_json::{Value, json};
 use std::{hash::Hash, io, pin::pin, sync::Arc, time::Duration};
 
@@ -62,7 +62,7 @@ where
 }
 
 pub async fn reflector_behind_a_reader() -> Vec<Value> {
-    let (server, mut workload) = (ApiServer::new(), Workload::nodes(1, 8));
+    let (server, mut workload) = (crate::seeded::server(), Workload::nodes(1, 8));
     workload.load(&server);
     let (reader, writer) = reflector::store();
     let events = watcher(Api::<Node>::all(server.client()), watcher::Config::default().page_size(3))
@@ -126,7 +126,7 @@ pub async fn hand_fed_writer() -> Vec<Value> {
 }
 
 pub async fn dynamic_reflector() -> Vec<Value> {
-    let (server, mut workload) = (ApiServer::new(), Workload::custom_resources(1, 6));
+    let (server, mut workload) = (crate::seeded::server(), Workload::custom_resources(1, 6));
     workload.load(&server);
     let resource = workload.resource().clone();
     let writer = Writer::<DynamicObject>::new(resource.clone());
@@ -147,7 +147,7 @@ pub async fn dynamic_reflector() -> Vec<Value> {
 }
 
 pub async fn shared_streams() -> Vec<Value> {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let (reader, writer) = reflector::store_shared(16);
     let mut subscriber = writer.subscribe().unwrap();
     let controller = controller::Controller::for_shared_stream(subscriber.clone(), reader);

@@ -29,7 +29,6 @@ use kube_informer::{
         },
         watcher::Event,
     },
-    testing::ApiServer,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -297,7 +296,7 @@ async fn a_stalled_subscriber_holds_nobody_up_and_a_prompt_one_misses_nothing() 
 
 #[tokio::test(start_paused = true)]
 async fn an_informer_gives_a_store_that_keeps_it_running() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.apply(&config_map("bad", "x")).unwrap();
     let reader = Store::from(&Informer::builder(Api::<Strict>::all(server.client())).spawn());
     reader.wait_until_ready().await.unwrap();

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 type Item<K> = watcher::Result<Event<K>>;
 
 fn server_with(objects: &[(&str, &str)]) -> ApiServer {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     objects.iter().for_each(|(name, value)| put(&server, name, value));
     server
 }
@@ -118,7 +118,7 @@ async fn a_delete_before_the_end_marker_starts_the_snapshot_over() {
 
 #[tokio::test(start_paused = true)]
 async fn failing_lists_do_not_repeat_init_so_the_backoff_grows() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::status(403, "Forbidden").always());
     let seen = during(120, maps(&server, Config::default()).default_backoff()).await;
     assert!(seen[0] == "Init" && seen[1..].iter().all(|item| item == "InitialListFailed"), "{seen:?}");
@@ -173,7 +173,7 @@ async fn an_expired_version_relists_whether_it_comes_as_an_event_or_as_a_refusal
 
 #[tokio::test(start_paused = true)]
 async fn lost_connections_are_mended_in_silence() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let mut stream = maps(&server, Config::default());
     soon(&mut stream).await;
     for (name, action) in [("a", WatchAction::Close), ("b", WatchAction::Cut), ("c", WatchAction::Silence)] {
@@ -185,7 +185,7 @@ async fn lost_connections_are_mended_in_silence() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_closes_at_once_does_not_spin() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::empty().on(RequestKind::Watch).always());
     during(60, maps(&server, Config::default())).await;
     assert!((4..=12).contains(&server.request_count()), "{:?}", server.requests());
@@ -207,7 +207,7 @@ async fn a_list_that_hangs_fails_but_a_slow_caller_trips_no_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn the_bad_objects_of_a_snapshot_cost_one_backoff_and_are_named_but_not_quoted() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     (0..100).for_each(|number| put(&server, &format!("n{number:02}"), if number % 2 == 0 { "hunter2" } else { "1" }));
     let start = Instant::now();
     let items: Vec<_> = stricts(&server).default_backoff().take(53).collect().await;
@@ -219,7 +219,7 @@ async fn the_bad_objects_of_a_snapshot_cost_one_backoff_and_are_named_but_not_qu
 
 #[tokio::test(start_paused = true)]
 async fn bad_objects_on_the_watch_are_reported_once_and_never_lengthen_the_backoff() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let mut stream = pin!(stricts(&server).default_backoff());
     soon(&mut stream).await;
     for round in 0..20 {
@@ -293,7 +293,7 @@ async fn the_metadata_watcher_asks_for_metadata() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_list_lets_other_tasks_run() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let items: Vec<_> = (0..1000).map(|number| config_map(&format!("n{number}"), "1")).collect();
     server.inject(Fault::raw(200, [json!({"metadata": {"resourceVersion": "1"}, "items": items}).to_string()]));
     let mut stream = maps(&server, Config::default()).skip(2);

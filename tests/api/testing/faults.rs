@@ -2,7 +2,7 @@ use std::{io, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ApiResource;
-use kube_informer::testing::{ApiServer, BodyEnd, Fault, Framing, RequestKind, WatchAction};
+use kube_informer::testing::{BodyEnd, Fault, Framing, RequestKind, WatchAction};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -12,7 +12,7 @@ const STREAMING: &str = "watch=1&sendInitialEvents=true&resourceVersionMatch=Not
 
 #[tokio::test(start_paused = true)]
 async fn faults_strike_matching_requests_in_the_order_queued() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::status(400, "Never").times(0));
     server.inject(Fault::status(401, "Elsewhere").for_resource(&ApiResource::erase::<Node>(&())));
     server.inject(Fault::status(403, "Forbidden").on(RequestKind::Watch).on(RequestKind::Get));
@@ -31,7 +31,7 @@ async fn faults_strike_matching_requests_in_the_order_queued() {
 
 #[tokio::test(start_paused = true)]
 async fn a_status_goes_in_the_headers_or_in_an_event() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let throttled = Fault::status(429, "TooManyRequests").retry_after(7).message("later");
     server.inject(throttled.clone());
     let response = open(&server, "watch=1").await;
@@ -67,7 +67,7 @@ async fn expiry_takes_the_form_that_suits_the_request() {
 
 #[tokio::test(start_paused = true)]
 async fn only_the_retrying_client_hides_throttling() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     server.inject(Fault::status(429, "TooManyRequests").times(3));
     assert_eq!(send(&server.client(), MAPS).await.unwrap().status(), 429);
     assert_eq!(send(&server.client_with_retries(), MAPS).await.unwrap().status(), 200);
@@ -76,7 +76,7 @@ async fn only_the_retrying_client_hides_throttling() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_can_be_refused_held_or_delayed() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let client = server.client();
     server.inject(Fault::refuse_connection());
     let Err(kube::Error::Service(error)) = send(&client, MAPS).await else { panic!("the request was not refused") };
@@ -115,7 +115,7 @@ async fn bodies_end_as_scripted_under_any_framing() {
 
 #[tokio::test(start_paused = true)]
 async fn an_endless_body_keeps_its_pace_and_lets_other_tasks_run() {
-    let server = ApiServer::new();
+    let server = crate::seeded::server();
     let request = || http::Request::get(MAPS).body(Vec::new()).unwrap();
     for pause in [Duration::from_secs(1), Duration::ZERO] {
         server.inject(Fault::raw(200, ["{", "x"]).then(BodyEnd::Repeat(pause)));
@@ -172,7 +172,7 @@ async fn actions_fall_between_the_changes_before_and_after_them() {
         (WatchAction::Bookmark, &["BOOKMARK 2", "ADDED 3"], BodyEnd::Close),
         (WatchAction::Send(event), &["ODD 1", "ADDED 3"], BodyEnd::Close),
     ] {
-        let server = ApiServer::new();
+        let server = crate::seeded::server();
         server.set_bookmark_interval(None);
         let watch = open(&server, "watch=1&resourceVersion=1&allowWatchBookmarks=true").await;
         server.on_watches_of(&ApiResource::erase::<Node>(&()), WatchAction::Cut);

@@ -44,7 +44,7 @@ fn custom_resources_are_in_a_servers_key_order() {
     let workload = Workload::custom_resources(1, 20);
     let resource = workload.resource().clone();
     for json in after_changes(workload, 400) {
-        let (encoded, verbatim) = (ApiServer::new(), ApiServer::new());
+        let (encoded, verbatim) = (crate::seeded::server(), crate::seeded::server());
         encoded.create_json(&resource, parse(&json)).unwrap();
         verbatim.put_raw(&resource, &json).unwrap();
         let text = |server: &ApiServer| String::from_utf8(server.list_raw(&resource).remove(0)).unwrap();
@@ -55,7 +55,7 @@ fn custom_resources_are_in_a_servers_key_order() {
 #[test]
 fn a_server_that_takes_every_change_holds_the_workloads_objects() {
     for generate in GENERATORS {
-        let (server, mut workload) = (ApiServer::new(), generate(3, 20));
+        let (server, mut workload) = (crate::seeded::server(), generate(3, 20));
         assert_eq!(workload.load(&server), 21);
         for version in 22..500 {
             assert_eq!(workload.apply_next(&server), version);

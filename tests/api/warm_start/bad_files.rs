@@ -60,7 +60,7 @@ async fn a_file_saved_under_other_settings_is_foreign_and_the_error_names_the_se
         ("keyFunction", |builder| builder.key(|_| "key".into())),
         ("transform", |builder| builder.transform(|_| {})),
     ];
-    let (disk, client) = (Disk::new(), ApiServer::new().client());
+    let (disk, client) = (Disk::new(), crate::seeded::server().client());
     for (setting, edit) in edits {
         run_once(edit(disk.builder(client.clone()))).await;
         assert_refused(&disk, disk.builder::<ConfigMap>(offline()), &format!("foreign: its {setting} is \"")).await;
@@ -89,7 +89,7 @@ async fn after_a_cold_start_what_may_be_of_use_to_others_is_moved_aside_and_the_
         bytes
     };
     let foreign = Disk::new();
-    run_once(foreign.builder::<Node>(ApiServer::new().client())).await;
+    run_once(foreign.builder::<Node>(crate::seeded::server().client())).await;
     let cases = [
         (foreign.bytes(), "foreign", true),
         (edited(8), "its format is version 2", true),
@@ -110,7 +110,7 @@ async fn after_a_cold_start_what_may_be_of_use_to_others_is_moved_aside_and_the_
 
 #[tokio::test(start_paused = true)]
 async fn an_object_past_a_lowered_limit_costs_only_that_object() {
-    let (disk, server) = (Disk::new(), ApiServer::new());
+    let (disk, server) = (Disk::new(), crate::seeded::server());
     for name in ["a", "b", "c"] {
         put(&server, name, &"large ".repeat(200));
     }

@@ -19,7 +19,7 @@ fn child(disk: &Disk) -> Command {
 
 /// Objects that share nothing, so that the file takes several writes.
 fn bulky_server() -> ApiServer {
-    let (server, mut rng) = (ApiServer::new(), fastrand::Rng::with_seed(1));
+    let (server, mut rng) = (crate::seeded::server(), fastrand::Rng::with_seed(1));
     for number in 0..OBJECTS {
         put(&server, &format!("object-{number}"), &(0..8000).map(|_| rng.uppercase()).collect::<String>());
     }

@@ -92,7 +92,7 @@ async fn data_from_disk_keeps_its_age_until_a_server_confirms_it() {
     for _ in 0..2 {
         assert!((day..day + 10 * MINUTE).contains(&age_and_save().await));
     }
-    let online = disk.builder::<ConfigMap>(ApiServer::new().client()).spawn();
+    let online = disk.builder::<ConfigMap>(crate::seeded::server().client()).spawn();
     sleep(MINUTE).await;
     online.shutdown().await;
     assert!(age_and_save().await < 10 * MINUTE);

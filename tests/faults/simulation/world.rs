@@ -5,22 +5,24 @@ use super::{
     pacing,
 };
 use crate::{
+    link::Link,
     rig::{maps, pass},
     subject::{Mirror, Settings, Subject, View},
 };
 use fastrand::Rng;
 use futures::StreamExt;
 use kube::core::ApiResource;
-use kube_informer::testing::{
-    ApiServer, BodyEnd, Checkpoint, Fault, Framing, RequestKind, StreamingLists, WatchAction,
+use kube_informer::{
+    State,
+    testing::{ApiServer, BodyEnd, Checkpoint, Fault, Framing, RequestKind, StreamingLists, WatchAction},
 };
 use std::{collections::HashSet, time::Duration};
 use tokio::time::Instant;
 
 const NAMES: usize = 8;
 const STEPS: usize = 60;
-/// A silent watch, a request that hangs and the longest backoff, with room to spare.
-const RECOVERY_SECONDS: f64 = 600.0;
+/// A watch that hangs for as long as is ever allowed, the longest backoff, and a snapshot and a watch through a proxy.
+const RECOVERY_SECONDS: f64 = 1200.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Restores {
@@ -39,6 +41,7 @@ struct World {
     server: ApiServer,
     resource: ApiResource,
     settings: Settings,
+    link: Link,
     restores: Restores,
     mirror: Mirror,
     readers: Vec<Reader>,
@@ -79,7 +82,9 @@ pub async fn run(subject: Subject, seed: u64) {
     if let Some((informer, eager)) = world.mirror.informer().zip(eager) {
         let store = informer.store().list();
         assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
-        assert!(informer.health().is_current(), "{:?}", informer.health());
+        let health = informer.health();
+        let is_held_back = world.link.block.is_some() && health.state == State::Slow;
+        assert!(health.is_current() || is_held_back, "{health:?}");
         for reader in &mut world.readers {
             reader.read(usize::MAX);
             reader.history.assert_folds_to(&store);
@@ -109,11 +114,17 @@ impl World {
         };
         let kinds = [Restores::Never, Restores::Noticeable, Restores::AtAnyTime];
         let restores = kinds[rng.usize(..if subject == Subject::Informer { 3 } else { 2 })];
+        let link = if rng.bool() { Link::default() } else { Link::drawn(&mut rng) };
+        let subject = match subject {
+            Subject::Runtime if rng.u8(..4) == 0 => Subject::SlowRuntime(Duration::from_millis(rng.u64(..20_000))),
+            subject => subject,
+        };
+        let client = link.before(server.client());
         let mirror = if restores == Restores::AtAnyTime {
             let period = Duration::from_secs(rng.u64(60..200));
-            Mirror::informer_with(server.client(), settings.options().relist_every(period))
+            Mirror::informer_with(client, settings.options().relist_every(period))
         } else {
-            Mirror::start(subject, server.client(), settings)
+            Mirror::start(subject, client, settings)
         };
         let mut world = Self {
             backup: (server.checkpoint(), [None; NAMES]),
@@ -127,6 +138,7 @@ impl World {
             rng,
             server,
             settings,
+            link,
             restores,
             mirror,
         };
@@ -137,7 +149,8 @@ impl World {
 
     async fn step(&mut self) {
         match self.rng.u8(..100) {
-            0..22 => self.write(),
+            0..18 => self.write(),
+            18..22 => self.delete_together(),
             22..25 => {
                 // The watch fails over to a replica that is behind.
                 self.server.clear_faults();
@@ -190,6 +203,23 @@ impl World {
             let (is_shown, keeps_value) = (self.rng.u8(..4) > 0, self.rng.u8(..3) == 0);
             self.put(name, is_shown, keeps_value);
         }
+    }
+
+    /// Deletes several objects under one version, and may end the watch somewhere among their events.
+    fn delete_together(&mut self) {
+        if self.rng.bool() {
+            let end = self.rng.choice([BodyEnd::Close, BodyEnd::Cut, BodyEnd::Hang]).unwrap();
+            self.server.inject(Fault::after_bytes(self.rng.usize(150..700), end).on(RequestKind::Watch));
+            self.server.on_watches(WatchAction::Close);
+            self.provocations.push(Instant::now());
+        }
+        self.server.write_together(|| {
+            for (name, object) in self.objects.iter_mut().enumerate() {
+                if self.rng.bool() && object.take().is_some() {
+                    self.server.delete_raw(&self.resource, Some("ns"), &format!("n{name}")).unwrap();
+                }
+            }
+        });
     }
 
     fn put(&mut self, name: usize, is_shown: bool, keeps_value: bool) {

@@ -1,0 +1,53 @@
+//! Reads what the reflector receives into objects for the store.
+
+use super::pipeline::{Pipeline, cached_key};
+use crate::{
+    error::Error,
+    object::{Interner, Raw},
+    reflector::Receiver,
+    store::Writer,
+    wire::Item,
+};
+use std::time::{Duration, Instant};
+
+pub(super) struct Intake<'a> {
+    pub pipeline: &'a Pipeline,
+    pub interner: &'a Interner,
+    pub writer: &'a Writer,
+    pub has_stale: bool,
+    /// How long the latest reading took. It is measured only if it is `Some` to begin with.
+    pub took: Option<Duration>,
+}
+
+pub(super) struct Refusal {
+    /// The key in the store, unless there is no telling.
+    pub key: Option<String>,
+    pub error: Error,
+}
+
+impl Intake<'_> {
+    fn intern(&self, item: &Item) -> Result<Raw, Refusal> {
+        let cache = self.writer.cache();
+        let key = self.pipeline.key_in(item, cache).map_err(|error| Refusal { key: cached_key(item, cache), error })?;
+        let object = item
+            .check_size()
+            .and_then(|()| self.pipeline.intern(self.interner, item, &key, self.writer.similar(&key).as_deref()));
+        object.map_err(|error| Refusal { key: Some(key.into_owned()), error })
+    }
+}
+
+impl Receiver for Intake<'_> {
+    type Object = Raw;
+    type Refusal = Refusal;
+
+    fn read(&mut self, item: &Item) -> Result<Raw, Refusal> {
+        let start = self.took.map(|_| Instant::now());
+        let object = self.intern(item);
+        self.took = start.map(|start| start.elapsed());
+        object
+    }
+
+    fn holds_key_of(&mut self, item: &Item) -> bool {
+        self.pipeline.key(item).is_ok_and(|key| self.has_stale || self.writer.find(key.as_bytes()).is_some())
+    }
+}

@@ -1,0 +1,54 @@
+//! What a driver shares with the handles of its informer.
+
+use futures::task::AtomicWaker;
+use std::{
+    sync::atomic::{
+        AtomicBool, AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+    task::Context,
+    time::Duration,
+};
+use tokio::time::Instant;
+
+pub(crate) struct Pulse {
+    /// The start of the state machine's time.
+    pub(super) start: Instant,
+    /// When the server last sent anything successful: microseconds since `start`, plus one; zero for never.
+    heard_at: AtomicU64,
+    wants_retry: AtomicBool,
+    driver: AtomicWaker,
+}
+
+impl Pulse {
+    pub(super) fn new() -> Self {
+        Self { start: Instant::now(), heard_at: 0.into(), wants_retry: false.into(), driver: AtomicWaker::new() }
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub(super) fn note_heard(&self, now: Duration) {
+        self.heard_at.store(now.as_micros() as u64 + 1, Relaxed);
+    }
+
+    pub fn since_last_heard(&self) -> Option<Duration> {
+        Some(self.now().saturating_sub(Duration::from_micros(self.heard_at.load(Relaxed).checked_sub(1)?)))
+    }
+
+    pub fn request_retry(&self) {
+        self.wants_retry.store(true, Release);
+        self.driver.wake();
+    }
+
+    /// Whether a retry has been requested since the last call. If not, the next request wakes `cx`.
+    pub(super) fn take_retry(&self, cx: &Context<'_>) -> bool {
+        self.driver.register(cx.waker());
+        self.wants_retry.swap(false, Acquire)
+    }
+
+    pub(super) fn forget_retry(&self) {
+        self.wants_retry.store(false, Relaxed);
+    }
+}
