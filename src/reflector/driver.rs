@@ -128,6 +128,7 @@ impl Driver {
                 self.machine.handle_headers(self.read_at);
             }
             Poll::Ready(Err(interruption)) => self.end(interruption),
+            Poll::Pending if self.link.refusal.is_some() => return Poll::Pending,
             Poll::Pending if self.pulse.take_retry(cx) => self.machine.retry_now(self.pulse.now()),
             Poll::Pending => ready!(self.poll_timeout(self.pulse.now(), cx)),
         }

@@ -17,7 +17,9 @@ use std::{
 /// The most that is read ahead of a slow receiver.
 const MAX_READ_AHEAD: usize = 64 << 20;
 
-pub(super) type Answer = BoxFuture<'static, Result<Body, Interruption>>;
+/// A refusal is a future too, since its reason is in its body.
+pub(super) type Answer = BoxFuture<'static, Result<Body, Refusal>>;
+pub(super) type Refusal = BoxFuture<'static, Interruption>;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each reflector, and it is nearly always a watch")]
 pub(super) enum Decoder {
@@ -102,6 +104,8 @@ pub(super) struct Link {
     /// The request that has been sent, until it has its headers. After that it is `response`.
     pub awaited: Option<Answer>,
     pub response: Option<Response>,
+    /// It has a deadline of its own, which no other may cut short: its status and `Retry-After` would be lost.
+    pub refusal: Option<Refusal>,
     pub decoder: Option<Decoder>,
     /// Whether the server ignores the streaming parameters.
     pub streaming_test: Option<BoxFuture<'static, bool>>,
@@ -119,9 +123,17 @@ impl Link {
     /// The answer to the request in flight. With none in flight, it is pending.
     pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Body, Interruption>> {
         self.abandoned.take_if(|abandoned| abandoned.poll_unpin(cx).is_ready());
-        let Some(awaited) = &mut self.awaited else { return Poll::Pending };
-        let answer = ready!(awaited.poll_unpin(cx));
-        (self.awaited, self.abandoned) = (None, None);
-        Poll::Ready(answer)
+        if let Some(awaited) = &mut self.awaited {
+            let answer = ready!(awaited.poll_unpin(cx));
+            (self.awaited, self.abandoned) = (None, None);
+            match answer {
+                Ok(body) => return Poll::Ready(Ok(body)),
+                Err(refusal) => self.refusal = Some(refusal),
+            }
+        }
+        let Some(refusal) = &mut self.refusal else { return Poll::Pending };
+        let interruption = ready!(refusal.poll_unpin(cx));
+        self.refusal = None;
+        Poll::Ready(Err(interruption))
     }
 }

@@ -13,7 +13,7 @@ use kube_client::{
 };
 use std::{
     any::{Any, type_name},
-    future::poll_fn,
+    future::{poll_fn, ready},
     pin::Pin,
     task::{Context, Poll, ready},
     time::{Duration, SystemTime},
@@ -135,18 +135,20 @@ impl Source {
     pub(super) fn open(&self, request: &Request, options: &WatchOptions) -> Answer {
         let (client, request) = (self.client.clone(), self.http_request(request, options));
         Box::pin(async move {
-            let request = request.map_err(kube_client::Error::HttpError).map_err(failure::unsent)?;
-            let (parts, body) = client.send(request).await.map_err(failure::unsent)?.into_parts();
+            let at_once = |interruption| ready(interruption).boxed();
+            let response = async { client.send(request.map_err(kube_client::Error::HttpError)?).await };
+            let (parts, body) = response.await.map_err(failure::unsent).map_err(at_once)?.into_parts();
             if parts.status != StatusCode::OK {
-                let status = parse_status(&error_body(body).await, parts.status.as_u16());
-                return Err(failure::refusal(status, false, retry_after(&parts.headers).unwrap_or_default()));
+                let (code, retry_after) = (parts.status.as_u16(), retry_after(&parts.headers).unwrap_or_default());
+                let explain = move |text: Vec<u8>| failure::refusal(parse_status(&text, code), false, retry_after);
+                return Err(error_body(body).map(explain).boxed());
             }
             let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
             let encoding = text(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity");
             let format = text(header::CONTENT_TYPE)
                 .filter(|format| ["protobuf", "cbor", "html"].iter().any(|other| format.contains(other)));
             match encoding.or(format) {
-                Some(form) => Err(failure::malformed(format!("the response is {form:?}, not plain JSON"))),
+                Some(form) => Err(at_once(failure::malformed(format!("the response is {form:?}, not plain JSON")))),
                 None => Ok(body),
             }
         })

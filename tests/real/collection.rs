@@ -45,7 +45,11 @@ impl Collection {
     }
 
     pub async fn create(&self, name: &str) {
-        self.post(DynamicObject::new(name, &self.resource)).await;
+        self.create_with(name, json!({})).await;
+    }
+
+    pub async fn create_with(&self, name: &str, fields: Value) {
+        self.post(DynamicObject::new(name, &self.resource).data(fields)).await;
     }
 
     /// Creates `object-0`, `object-1` and so on.

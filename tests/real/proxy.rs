@@ -94,10 +94,11 @@ async fn long_behind_nginx_each_change_comes_within_one_watch_timeout_with_no_er
             (0..CHANGING_TIME.div_duration_f64(interval) as u32).map(|n| format!("{pace}-{n}")).collect();
         let contenders = contenders(Api::namespaced(proxied.clone(), pace));
         let (maps, mut made) = (maps.in_namespace(pace).await, Vec::new());
-        for name in &names {
+        // nginx passes an event on at once if it fits one of its buffers, and may hold back the end of a larger one.
+        for (name, size) in names.iter().zip([6_000, 100, 20_000, 5_000].into_iter().cycle()) {
             tokio::time::sleep(interval).await;
             made.push(Instant::now());
-            maps.create(name).await;
+            maps.create_with(name, serde_json::json!({"data": {"value": "x".repeat(size)}})).await;
         }
         let has_all = |seen: &Arc<Mutex<Seen>>| names.iter().all(|name| seen.lock().unwrap().names.contains_key(name));
         while !contenders.iter().all(|(_, seen)| has_all(seen)) && made.last().unwrap().elapsed() < CHANGING_TIME {

@@ -1,6 +1,9 @@
 //! Holds the requests of a run to the backoff.
 
-use crate::rig::{gaps, pass, summary};
+use crate::{
+    link::Link,
+    rig::{gaps, pass, summary},
+};
 use fastrand::Rng;
 use kube_informer::testing::{ApiServer, Fault, LoggedRequest, RequestKind, WatchAction};
 use std::time::Duration;
@@ -19,8 +22,10 @@ pub fn check_bursts(requests: &[LoggedRequest], provocations: &[Instant]) {
 }
 
 /// Fails every request for a while, and checks that each wait is as long as the backoff and the server demand.
-pub async fn check_outage(server: &ApiServer, rng: &mut Rng) {
-    let retry_after = if rng.bool() { rng.u32(1..30) } else { 0 };
+pub async fn check_outage(server: &ApiServer, link: Link, rng: &mut Rng) {
+    // A slow proxy may hold a refusal back for so long that a streaming list is given up without it.
+    let refusals_arrive = link.block.is_none() || link.bytes_per_second.is_none();
+    let retry_after = if rng.bool() && refusals_arrive { rng.u32(1..30) } else { 0 };
     let throttled = Fault::status(429, "TooManyRequests").retry_after(retry_after);
     server.clear_faults();
     // Not for ever, so that a loop without waits ends, and fails the check.

@@ -172,7 +172,7 @@ impl World {
             53..56 => self.server.compact(),
             56..58 => {
                 self.provocations.push(Instant::now());
-                pacing::check_outage(&self.server, &mut self.rng).await;
+                pacing::check_outage(&self.server, self.link, &mut self.rng).await;
             }
             58..61 => self.backup = (self.server.checkpoint(), self.objects),
             61..63 => self.restore().await,
