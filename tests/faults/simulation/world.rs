@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     link::Link,
-    rig::{maps, pass},
+    rig::{maps, pass, summary},
     subject::{Mirror, Settings, Subject, View},
 };
 use fastrand::Rng;
@@ -42,6 +42,7 @@ struct World {
     resource: ApiResource,
     settings: Settings,
     link: Link,
+    may_lag: bool,
     restores: Restores,
     mirror: Mirror,
     readers: Vec<Reader>,
@@ -74,7 +75,7 @@ pub async fn run(subject: Subject, seed: u64) {
     pass(RECOVERY_SECONDS).await;
 
     let truth = world.truth();
-    assert_eq!(world.mirror.view(), truth, "the store differs from the server");
+    assert_eq!(world.mirror.view(), truth, "the store differs from the server: {}", world.describe());
     let stored: Vec<_> = world.server.list_raw(&world.resource);
     assert_eq!(stored.len(), world.objects.iter().flatten().count(), "the model differs from the server");
     assert!(world.server.open_watches() <= 1, "a watch was left open");
@@ -83,7 +84,7 @@ pub async fn run(subject: Subject, seed: u64) {
         let store = informer.store().list();
         assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
         let health = informer.health();
-        let is_held_back = world.link.block.is_some() && health.state == State::Slow;
+        let is_held_back = (world.link.block.is_some() || world.may_lag) && health.state == State::Slow;
         assert!(health.is_current() || is_held_back, "{health:?}");
         for reader in &mut world.readers {
             reader.read(usize::MAX);
@@ -139,6 +140,7 @@ impl World {
             server,
             settings,
             link,
+            may_lag: link.bytes_per_second.is_some() || matches!(subject, Subject::SlowRuntime(_)),
             restores,
             mirror,
         };
@@ -266,7 +268,9 @@ impl World {
             self.server.clear_faults();
             self.put(0, true, false);
             self.recover().await;
-            self.server.inject(Fault::refuse_connection().times(self.rng.usize(..3)));
+            // A subject that lags behind its watch may find that it ended properly, just before the restore.
+            let least = usize::from(self.may_lag);
+            self.server.inject(Fault::refuse_connection().times(self.rng.usize(least..3)));
         }
         self.server.restore(&self.backup.0);
         self.objects = self.backup.1;
@@ -289,8 +293,22 @@ impl World {
             if self.server.open_watches() == 1 && self.mirror.view() == truth {
                 return;
             }
-            assert!(start.elapsed().as_secs_f64() < RECOVERY_SECONDS, "no recovery: {:?}", self.server.requests());
+            assert!(
+                start.elapsed().as_secs_f64() < RECOVERY_SECONDS,
+                "still {:?}, not {truth:?}: {}",
+                self.mirror.view(),
+                self.describe()
+            );
         }
+    }
+
+    /// The setup, and the latest requests with how many seconds ago they came.
+    fn describe(&self) -> String {
+        let requests = self.server.requests();
+        let latest = requests[requests.len().saturating_sub(25)..].iter();
+        let latest: Vec<_> =
+            latest.map(|request| format!("{}:{}", request.at.elapsed().as_secs(), summary(request))).collect();
+        format!("{:?} {:?} {:?} {}", self.link, self.settings, self.restores, latest.join(" "))
     }
 
     fn truth(&self) -> View {
