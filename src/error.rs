@@ -33,6 +33,8 @@ pub enum ErrorKind {
     CacheFile,
     /// An argument is malformed, or names something that does not exist.
     InvalidInput,
+    /// The answer to a checked read is not known, because the cache may be behind the server.
+    NotCurrent,
 }
 
 /// An error of this library. It is cheap to clone, and never prints the contents of an object.

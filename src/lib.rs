@@ -67,6 +67,7 @@ mod object;
 pub mod reflector;
 #[cfg(feature = "runtime")]
 pub mod runtime;
+mod serialize;
 mod store;
 mod sync;
 #[cfg(feature = "testing")]
@@ -76,16 +77,12 @@ mod wire;
 pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
-pub use informer::CacheFile;
-pub use informer::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory, InformerSet};
-pub use informer::{
-    EventHandler, Follower, Health, Informer, InformerBuilder, MutationCache, Owner, Registration, Run, State, Stats,
-};
-pub use json::Paths;
-pub use listener::{Event, Listener, ListenerOptions};
-pub use object::{Field, Interner, Object};
+pub use informer::*;
+pub use json::*;
+pub use listener::{Event, Listener, ListenerOptions, Progress};
+pub use object::*;
 pub use reflector::{Shard, WatchOptions};
-pub use store::{Index, NAMESPACE_INDEX, Selector, Store, object_key, split_key};
+pub use store::*;
 
 /// The samples in the manual compile as tests.
 #[cfg(doctest)]
@@ -98,12 +95,20 @@ mod manual {
     mod informers {}
     #[doc = include_str!("../docs/metrics.md")]
     mod metrics {}
+    #[doc = include_str!("../docs/metered.md")]
+    mod metered {}
     #[doc = include_str!("../docs/migration.md")]
     mod migration {}
+    #[doc = include_str!("../docs/reads.md")]
+    mod reads {}
+    #[doc = include_str!("../docs/sets.md")]
+    mod sets {}
     #[doc = include_str!("../docs/shards.md")]
     mod shards {}
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+    #[doc = include_str!("../docs/views.md")]
+    mod views {}
     #[doc = include_str!("../docs/warm-start.md")]
     mod warm_start {}
     #[doc = include_str!("../docs/workqueue.md")]

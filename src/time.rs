@@ -1,6 +1,10 @@
-//! Time arithmetic that cannot overflow.
+//! Time arithmetic that cannot overflow, and sharing time with other tasks.
 
-use std::time::Duration;
+use std::{
+    pin::pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// Long enough to mean "never", and short enough to add to an `Instant`.
@@ -8,4 +12,13 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
 pub(crate) fn after(delay: Duration) -> Instant {
     Instant::now() + delay.min(FOREVER)
+}
+
+/// Ends the task's turn. Unlike waking at once, this lets tokio run its timers, its sockets and the future that it
+/// blocks on first.
+pub(crate) fn end_turn<T>(cx: &mut Context<'_>) -> Poll<T> {
+    if pin!(tokio::task::yield_now()).poll(cx).is_ready() {
+        cx.waker().wake_by_ref();
+    }
+    Poll::Pending
 }

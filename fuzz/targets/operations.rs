@@ -2,7 +2,7 @@
 //! history must be legal.
 #![no_main]
 
-#[path = "../../tests/api/listeners/history.rs"]
+#[path = "../../tests/common/history.rs"]
 mod history;
 #[path = "../../tests/api/listeners/script.rs"]
 mod script;

@@ -3,16 +3,16 @@
 use super::{
     Informer, Run,
     cache_file::{CacheFile, Keeper},
-    health::{ErrorHandler, Monitor},
     lifecycle::Shared,
     mirror::Mirror,
+    monitor::{ErrorHandler, Monitor},
     pipeline::Pipeline,
 };
 use crate::{
-    error::{Error, ErrorKind},
+    error::Error,
     json::Paths,
     listener::Publisher,
-    object::{Field, Interner, decode_slice},
+    object::{Field, Interner},
     reflector::{Driver, Source, WatchOptions},
     store::{Cache, Index},
 };
@@ -118,12 +118,7 @@ impl<K> InformerBuilder<K> {
     where
         K: Serialize + DeserializeOwned,
     {
-        self.pipeline.transforms.push(Arc::new(move |json| {
-            let mut object: K = decode_slice(json)?;
-            transform(&mut object);
-            serde_json::to_vec(&object)
-                .map_err(|_| Error::new(ErrorKind::Decode, "does not serialize after the transform"))
-        }));
+        self.pipeline.transforms.push(super::transform::typed(transform));
         self
     }
 

@@ -12,10 +12,9 @@ use std::{fmt, time::Duration};
 impl<K> Informer<K> {
     /// Follows the object with this key from now on, to wait for conditions on it. It need not exist yet.
     ///
-    /// It costs one pass over the cache, and no request.
+    /// It costs one lookup in the cache, and no request.
     pub fn follow(&self, key: impl Into<String>) -> Follower<K> {
-        let key = key.into();
-        let options = ListenerOptions::new().resync(Duration::ZERO).filter(move |object| object.key() == key);
+        let options = ListenerOptions::new().resync(Duration::ZERO).key(key.into());
         Follower { events: self.subscribe_with(options), state: None, has_synced: false }
     }
 }

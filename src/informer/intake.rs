@@ -3,7 +3,7 @@
 use super::pipeline::{Pipeline, cached_key};
 use crate::{
     error::Error,
-    object::{Interner, Raw},
+    object::{Interned, Interner},
     reflector::Receiver,
     store::Writer,
     wire::Item,
@@ -26,7 +26,7 @@ pub(super) struct Refusal {
 }
 
 impl Intake<'_> {
-    fn intern(&self, item: &Item) -> Result<Raw, Refusal> {
+    fn intern(&self, item: &Item) -> Result<Interned, Refusal> {
         let cache = self.writer.cache();
         let key = self.pipeline.key_in(item, cache).map_err(|error| Refusal { key: cached_key(item, cache), error })?;
         let object = item
@@ -37,10 +37,10 @@ impl Intake<'_> {
 }
 
 impl Receiver for Intake<'_> {
-    type Object = Raw;
+    type Object = Interned;
     type Refusal = Refusal;
 
-    fn read(&mut self, item: &Item) -> Result<Raw, Refusal> {
+    fn read(&mut self, item: &Item) -> Result<Interned, Refusal> {
         let start = self.took.map(|_| Instant::now());
         let object = self.intern(item);
         self.took = start.map(|start| start.elapsed());
@@ -48,6 +48,6 @@ impl Receiver for Intake<'_> {
     }
 
     fn holds_key_of(&mut self, item: &Item) -> bool {
-        self.pipeline.key(item).is_ok_and(|key| self.has_stale || self.writer.find(key.as_bytes()).is_some())
+        self.pipeline.key(item).is_ok_and(|key| self.has_stale || self.writer.cache().find(key.as_bytes()).is_some())
     }
 }

@@ -1,11 +1,6 @@
 //! Starting and stopping: the informer's one future, and the handlers that a shutdown waits for.
 
-use super::{
-    cache_file::Keeper,
-    health::{Monitor, State, Stats},
-    mirror::Mirror,
-    pipeline::Pipeline,
-};
+use super::{cache_file::Keeper, mirror::Mirror, monitor::Monitor, pipeline::Pipeline};
 use crate::{
     error::{Error, ErrorKind},
     listener::Hub,
@@ -94,7 +89,7 @@ impl Shared {
         self.stopping.cancel();
         let unstarted = self.unstarted.lock().take();
         if unstarted.is_some() {
-            self.monitor.condition.lock().state = State::Stopped;
+            self.monitor.note_stopped();
         }
     }
 
@@ -122,24 +117,6 @@ impl Shared {
     pub fn abort_jobs(&self) -> Vec<String> {
         let jobs: Vec<_> = self.work.lock().running.values().map(|job| (job.name.clone(), job.abort.clone())).collect();
         jobs.into_iter().map(|(name, abort)| (abort.cancel(), name).1).filter(|name| !name.is_empty()).collect()
-    }
-
-    pub fn stats(&self) -> Stats {
-        let ((objects, json_bytes), usage, hub) = (self.hub.cache.size(), self.interner.usage(), self.hub.stats());
-        Stats {
-            objects,
-            json_bytes,
-            versions: usage.tapes,
-            cached_bytes: usage.tape_bytes + usage.tapes * crate::object::Stored::OVERHEAD + usage.dictionary_bytes,
-            dictionary_entries: usage.fragments,
-            dictionary_bytes: usage.dictionary_bytes,
-            decoded_objects: self.hub.cache.decoded_len(),
-            listeners: hub.listeners,
-            lagging_listeners: hub.lagging,
-            queued_events: hub.queued,
-            dropped_events: hub.dropped,
-            catch_ups: hub.catch_ups,
-        }
     }
 }
 
@@ -231,7 +208,7 @@ async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
             mirror.run().await
         };
         select(background.next(), pin!(watch)).await;
-        shared.monitor.condition.lock().state = State::Stopped;
+        shared.monitor.note_stopped();
     }
     if let Some(keeper) = &shared.keeper {
         let _saving = job.shared.begin_job(format!("the cache file of {}", shared.label()), CancellationToken::new());
@@ -250,7 +227,7 @@ impl Future for Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        self.shared.monitor.condition.lock().state = State::Stopped;
+        self.shared.monitor.note_stopped();
         self.shared.stop();
     }
 }

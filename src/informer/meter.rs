@@ -24,7 +24,7 @@ const GAUGES: [Series<usize>; 8] = [
     ("informer_store_bytes", "Memory of the cached versions and their dictionary", |stats, _| stats.cached_bytes),
     ("informer_store_json_bytes", "Length of the JSON of the objects in the cache", |stats, _| stats.json_bytes),
     ("informer_listeners", "Listeners and handlers", |stats, _| stats.listeners),
-    ("informer_listeners_lagging", "Listeners whose queue has overflowed", |stats, _| stats.lagging_listeners),
+    ("informer_listeners_lagging", "Listeners that are owed more than is queued", |stats, _| stats.lagging_listeners),
     ("informer_listener_depth", "Events that wait in the queues of listeners", |stats, _| stats.queued_events),
 ];
 
@@ -104,7 +104,7 @@ struct Share<'a> {
 impl Share<'_> {
     fn settle(&mut self, is_running: bool) {
         let stats = self.shared.stats();
-        let state = self.shared.monitor.condition.lock().state;
+        let state = self.shared.monitor.state();
         for ((gauge, booked), (.., read)) in self.meter.gauges.iter().zip(&mut self.gauges).zip(GAUGES) {
             let value = if is_running { read(&stats, state) } else { 0 };
             if value > *booked {

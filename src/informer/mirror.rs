@@ -2,14 +2,15 @@
 
 use super::{
     cache_file::Keeper,
-    health::{Monitor, State},
+    health::State,
     intake::{Intake, Refusal},
+    monitor::Monitor,
     pipeline::Pipeline,
 };
 use crate::{
     error::Error,
     listener::Publisher,
-    object::{Interner, Raw},
+    object::{Interned, Interner},
     reflector::{Driver, Notice, Step},
     wire::Item,
 };
@@ -35,13 +36,13 @@ pub(super) struct Mirror {
     pub has_stale: bool,
 }
 
-type Read = Result<Raw, Refusal>;
+type Read = Result<Interned, Refusal>;
 
 impl Mirror {
     pub async fn run(&mut self) -> Infallible {
         let mut work = 0;
         loop {
-            let (step, _reading_time) = self.next_step().await;
+            let (step, reading_time) = self.next_step().await;
             let (json_len, is_change) = match &step {
                 Step::Staged(item, _) => (item.json.len(), false),
                 Step::Added(item, _) | Step::Modified(item, _) | Step::Deleted(item, _) => (item.json.len(), true),
@@ -49,34 +50,63 @@ impl Mirror {
                 Step::Elsewhere(_) | Step::Skipped(_) | Step::Notice(_) => (0, false),
             };
             work += json_len.max(MIN_WORK);
-            if work >= WORK_PER_TURN || (is_change && self.publisher.is_crowded(json_len)) {
+            if (is_change && self.publisher.should_give_turn(json_len)) || work >= WORK_PER_TURN {
                 work = 0;
                 yield_now().await;
             }
-            let is_snapshot = matches!(step, Step::Notice(Notice::SnapshotEnd { .. }));
-            let is_quiet = match step {
-                Step::Notice(Notice::Bookmark { .. }) | Step::Elsewhere(_) => true,
-                // The watch before it ran to its end. After a failure, one that opens may yet turn out to be expired.
-                Step::Notice(Notice::Watching) => self.monitor.condition.lock().state == State::Current,
-                _ => false,
-            };
-            {
-                #[cfg(feature = "metrics")]
-                let _stopwatch =
-                    self.meter.as_ref().filter(|_| is_change || is_snapshot).map(|meter| meter.time(_reading_time));
+            if let Step::Notice(Notice::SnapshotEnd { version }) = &step {
+                let _stopwatch = self.stopwatch(Duration::ZERO);
+                Box::pin(self.commit(version, true)).await;
+                self.confirm(true);
+            } else {
+                let _stopwatch = is_change.then(|| self.stopwatch(reading_time));
                 self.apply(step);
+                if is_change {
+                    self.confirm(true);
+                }
             }
-            if let Some(keeper) = self.keeper.as_ref().filter(|_| is_change || is_snapshot || is_quiet) {
-                keeper.note_confirmed(!is_quiet);
-            }
-            while self.publisher.writer().sweep_up() {
-                yield_now().await;
-            }
+            self.publisher.hub().note_version();
+            self.free_garbage().await;
         }
     }
 
+    #[cfg(feature = "metrics")]
+    fn stopwatch(&self, so_far: Duration) -> Option<super::meter::Stopwatch> {
+        self.meter.as_ref().map(|meter| meter.time(so_far))
+    }
+
+    #[cfg(not(feature = "metrics"))]
+    fn stopwatch(&self, _: Duration) -> Option<Infallible> {
+        None
+    }
+
+    /// Notes that the cache is in step with the server.
+    fn confirm(&self, is_change: bool) {
+        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(is_change));
+    }
+
+    pub async fn free_garbage(&mut self) {
+        while self.publisher.writer().free_some() {
+            yield_now().await;
+        }
+    }
+
+    /// Makes what is staged visible. Health changes with it, so that whoever sees the one finds the other.
+    pub async fn commit(&mut self, version: &str, is_from_server: bool) {
+        self.has_stale = !self.staged_stale.is_empty();
+        let Self { publisher, monitor, keeper, staged_stale, .. } = self;
+        let mut on_commit = || {
+            keeper.iter().filter(|_| is_from_server).for_each(|keeper| keeper.expect_snapshot());
+            monitor.note_snapshot(std::mem::take(staged_stale), is_from_server);
+        };
+        while !publisher.step_commit(version, &mut on_commit) {
+            yield_now().await;
+        }
+        monitor.signal();
+    }
+
     /// Also returns how long the step's object took to intern, if that is of interest.
-    async fn next_step(&mut self) -> (Step<Raw, Refusal>, Duration) {
+    async fn next_step(&mut self) -> (Step<Interned, Refusal>, Duration) {
         #[cfg(feature = "metrics")]
         let took = self.meter.as_ref().map(|_| Duration::ZERO);
         #[cfg(not(feature = "metrics"))]
@@ -86,7 +116,7 @@ impl Mirror {
         (self.driver.next(&mut intake).await, intake.took.unwrap_or_default())
     }
 
-    fn apply(&mut self, step: Step<Raw, Refusal>) {
+    fn apply(&mut self, step: Step<Interned, Refusal>) {
         match step {
             Step::Staged(item, read) => self.accept(&item, read, true),
             Step::Added(item, read) | Step::Modified(item, read) => self.accept(&item, read, false),
@@ -100,7 +130,7 @@ impl Mirror {
                     self.remove(&key, None, &item, false);
                 }
             }
-            Step::Elsewhere(item) => self.publisher.writer().set_version(item.head.version()),
+            Step::Elsewhere(item) => self.move_on_to(item.head.version()),
             Step::Skipped(error) => self.monitor.report(error),
             Step::Notice(notice) => self.take_notice(notice),
         }
@@ -112,15 +142,15 @@ impl Mirror {
                 self.abandon_snapshot();
                 self.monitor.note_slow(None);
             }
-            Notice::SnapshotEnd { version } => {
-                // Health first, so that whoever is woken by the commit finds it up to date.
-                self.publish_stale();
-                self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
+            Notice::SnapshotEnd { .. } => unreachable!("a commit takes turns, so it is not made here"),
+            Notice::Bookmark { version } => self.move_on_to(&version),
+            Notice::Watching => {
+                // The watch before it ran to its end, so nothing has been missed.
+                if self.monitor.state() == State::Current {
+                    self.confirm(false);
+                }
                 self.monitor.note_current();
-                self.publisher.commit(&version);
             }
-            Notice::Bookmark { version } => self.publisher.writer().set_version(&version),
-            Notice::Watching => self.monitor.note_current(),
             Notice::Slow(error) => self.monitor.note_slow(Some(error)),
             Notice::Moving => self.monitor.note_slow(None),
             Notice::Failed(failure) => {
@@ -132,9 +162,9 @@ impl Mirror {
         }
     }
 
-    pub fn publish_stale(&mut self) {
-        self.has_stale = !self.staged_stale.is_empty();
-        self.monitor.condition.lock().stale = std::mem::take(&mut self.staged_stale);
+    fn move_on_to(&mut self, version: &str) {
+        self.publisher.writer().set_version(version);
+        self.confirm(false);
     }
 
     pub fn abandon_snapshot(&mut self) {
@@ -153,7 +183,7 @@ impl Mirror {
         }
     }
 
-    fn remove(&mut self, key: &str, last: Option<Raw>, item: &Item, in_snapshot: bool) {
+    fn remove(&mut self, key: &str, last: Option<Interned>, item: &Item, in_snapshot: bool) {
         self.set_stale(key, None, in_snapshot);
         if in_snapshot {
             self.publisher.writer().unstage(key);
@@ -164,7 +194,7 @@ impl Mirror {
 
     /// The last accepted version stays, unless it is of an earlier UID.
     fn refuse(&mut self, key: &str, item: &Item, error: Error, in_snapshot: bool) {
-        let cached = self.publisher.writer().find(key.as_bytes()).map(|(_, entry)| entry.raw);
+        let cached = self.publisher.hub().cache.find(key.as_bytes()).map(|(_, entry)| entry.interned);
         match cached.filter(|cached| cached.uid() == item.head.uid()) {
             Some(cached) if in_snapshot => self.publisher.writer().stage(cached),
             Some(_) => self.publisher.writer().set_version(item.head.version()),
@@ -174,19 +204,12 @@ impl Mirror {
         self.monitor.report(error);
     }
 
-    fn set_stale(&mut self, key: &str, error: Option<Error>, in_snapshot: bool) {
-        let has_error = error.is_some();
-        let set = |stale: &mut BTreeMap<String, Error>| {
-            match error {
-                Some(error) => stale.insert(key.to_owned(), error),
-                None => stale.remove(key),
-            };
-            !stale.is_empty()
-        };
-        if in_snapshot {
-            set(&mut self.staged_stale);
-        } else if self.has_stale || has_error {
-            self.has_stale = set(&mut self.monitor.condition.lock().stale);
+    fn set_stale(&mut self, key: &str, reason: Option<Error>, in_snapshot: bool) {
+        match reason {
+            Some(reason) if in_snapshot => _ = self.staged_stale.insert(key.to_owned(), reason),
+            None if in_snapshot => _ = self.staged_stale.remove(key),
+            None if !self.has_stale => {}
+            reason => self.has_stale = self.monitor.note_stale(key, reason),
         }
     }
 }

@@ -12,20 +12,27 @@ mod lifecycle;
 #[cfg(feature = "metrics")]
 mod meter;
 mod mirror;
+mod monitor;
 mod mutation;
 mod pipeline;
+mod registration;
 mod set;
+mod stats;
+mod transform;
+mod trust;
 
 pub use builder::InformerBuilder;
 pub use cache_file::CacheFile;
 pub use enqueue::Owner;
 pub use factory::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory};
 pub use follower::Follower;
-pub use handler::{EventHandler, Registration};
-pub use health::{Health, State, Stats};
+pub use handler::EventHandler;
+pub use health::{Health, State};
 pub use lifecycle::Run;
 pub use mutation::MutationCache;
+pub use registration::Registration;
 pub use set::InformerSet;
+pub use stats::Stats;
 
 use crate::{
     error::{Error, ErrorKind},
@@ -155,7 +162,7 @@ impl<K> Informer<K> {
     /// [`ErrorKind::Stopped`] if the informer stops first.
     pub async fn wait_for_sync_within(&self, timeout: Duration) -> Result<(), Error> {
         tokio::time::timeout_at(time::after(timeout), self.wait_for_sync()).await.unwrap_or_else(|_| {
-            let last_error = self.shared().monitor.condition.lock().last_error.clone();
+            let last_error = self.shared().monitor.read(|condition| condition.last_error.clone());
             let message = format!("{} has not synced within {timeout:?}", self.shared().monitor.subject);
             Err(last_error.unwrap_or_else(|| Error::new(ErrorKind::Timeout, message)))
         })
@@ -163,11 +170,7 @@ impl<K> Informer<K> {
 
     /// Whether the cache is current, and if not, why.
     pub fn health(&self) -> Health {
-        let (has_synced, since_last_heard) = (self.has_synced(), self.shared().pulse.since_last_heard());
-        let condition = self.shared().monitor.condition.lock();
-        let disk_age = self.shared().keeper.as_ref().and_then(|keeper| keeper.disk_age());
-        let (last_error, stale) = (condition.last_error.clone(), condition.stale.clone());
-        Health { state: condition.state, has_synced, last_error, since_last_heard, disk_age, stale }
+        self.shared().health()
     }
 
     /// Cuts short the wait before the next request, and starts the backoff over. Call it when you know that the cause

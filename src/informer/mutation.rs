@@ -1,17 +1,17 @@
 //! Reading your own writes before the watch has brought them.
 //!
 //! A store reflects every change up to its resourceVersion, deletes included. So a write matters only while it is
-//! ahead of that version, and nobody has to report deletes.
+//! ahead of that version, and nobody has to report the deletes of others. A server does not tell the version of a
+//! delete, so one of your own matters until the store has reached the deleted object and no longer has it.
 
 use super::Informer;
 use crate::{
     error::{Error, ErrorKind},
-    object::Object,
-    reflector::compare_versions,
+    object::{Field, Object},
     store::{Selector, Store},
     sync::{Mutex, MutexGuard},
     time,
-    wire::{Head, Item},
+    wire::{Head, Item, compare_versions},
 };
 use serde::Serialize;
 use std::{
@@ -33,7 +33,10 @@ use tokio::time::Instant;
 /// # async fn example(api: kube::Api<Pod>, pods: Informer<Pod>, pod: Pod) -> Result<(), Box<dyn std::error::Error>> {
 /// let cache = MutationCache::new(&pods).include_adds(true);
 /// cache.mutation(&api.create(&Default::default(), &pod).await?)?;
-/// let created = cache.get("default/web");
+/// let created = cache.get("default/web").expect("it is there at once");
+///
+/// let answer = api.delete("web", &Default::default()).await?;
+/// cache.deletion(&answer.left().map_or_else(|| created.decode(), Ok)?)?;
 /// # Ok(()) }
 /// ```
 #[must_use]
@@ -48,38 +51,96 @@ pub struct MutationCache<K> {
 
 struct Writes<K> {
     /// Oldest first.
-    by_age: BTreeMap<u64, (Object<K>, Instant)>,
+    by_age: BTreeMap<u64, Write<K>>,
     ages: BTreeMap<String, u64>,
     count: u64,
+    store: Store<K>,
     /// The store's version at the start of the current access.
     store_version: Option<String>,
 }
 
-fn is_newer<K>(object: &Object<K>, version: &str) -> bool {
-    compare_versions(object.raw.version(), version) == Some(Ordering::Greater)
+struct Write<K> {
+    object: Object<K>,
+    /// The object is gone, and this is the last version that is known.
+    is_deletion: bool,
+    expiry: Instant,
+}
+
+fn is_newer<K>(object: &Object<K>, other: &str) -> bool {
+    compare_versions(object.interned.version(), other) == Some(Ordering::Greater)
+}
+
+impl<K> Write<K> {
+    /// Whether it is a later state of its key than `other`.
+    fn supersedes(&self, other: &Object<K>) -> bool {
+        is_newer(&self.object, other.interned.version()) || (self.is_deletion && self.is_of(other))
+    }
+
+    /// Without a UID, only the very version is known to be the same object.
+    fn is_of(&self, other: &Object<K>) -> bool {
+        let (ours, theirs) = (&self.object.interned, &other.interned);
+        ours.has_uid_of(theirs) && (self.object.uid().is_some() || ours.version() == theirs.version())
+    }
+
+    fn shown(&self) -> Option<&Object<K>> {
+        Some(&self.object).filter(|_| !self.is_deletion)
+    }
+}
+
+impl<K> Clone for Write<K> {
+    fn clone(&self) -> Self {
+        Self { object: self.object.clone(), ..*self }
+    }
 }
 
 impl<K> Writes<K> {
-    fn is_ahead(&self, object: &Object<K>) -> bool {
-        self.store_version.as_ref().is_none_or(|version| is_newer(object, version))
+    fn is_pending(&self, write: &Write<K>) -> bool {
+        let is_ahead = self.store_version.as_ref().is_none_or(|version| is_newer(&write.object, version));
+        let is_still_cached = || self.store.get(write.object.key()).is_some_and(|cached| write.is_of(&cached));
+        Instant::now() < write.expiry && (is_ahead || (write.is_deletion && is_still_cached()))
     }
 
-    fn if_pending<'a>(&self, (object, expiry): &'a (Object<K>, Instant)) -> Option<&'a Object<K>> {
-        (self.is_ahead(object) && Instant::now() < *expiry).then_some(object)
+    fn get(&self, key: &str) -> Option<&Write<K>> {
+        self.by_age.get(self.ages.get(key)?).filter(|write| self.is_pending(write))
     }
 
-    fn get(&self, key: &str) -> Option<&Object<K>> {
-        self.if_pending(self.by_age.get(self.ages.get(key)?)?)
+    /// Of two that neither supersedes, the one that is recorded later counts.
+    fn insert(&mut self, mut write: Write<K>) {
+        match self.get(write.object.key()).filter(|known| known.supersedes(&write.object)) {
+            Some(known) if write.is_deletion && write.is_of(&known.object) => write.object = known.object.clone(),
+            Some(_) => return,
+            None => {}
+        }
+        if self.is_pending(&write) {
+            self.count += 1;
+            if let Some(age) = self.ages.insert(write.object.key().to_owned(), self.count) {
+                self.by_age.remove(&age);
+            }
+            self.by_age.insert(self.count, write);
+        }
     }
 
     fn trim(&mut self, capacity: usize) {
         while let Some((_, oldest)) = self.by_age.first_key_value()
-            && (self.by_age.len() > capacity || self.if_pending(oldest).is_none())
+            && (self.by_age.len() > capacity || !self.is_pending(oldest))
         {
-            self.ages.remove(oldest.0.key());
+            self.ages.remove(oldest.object.key());
             self.by_age.pop_first();
         }
     }
+}
+
+/// Whether an object is marked for deletion and, if so, whether anything still holds that up.
+fn is_lingering(object: Field<'_>) -> Option<bool> {
+    object.get("/metadata/deletionTimestamp").filter(|time| !time.is_null())?;
+    let has_any = |pointer| object.get(pointer).is_some_and(|finalizers| finalizers.elements().next().is_some());
+    let is_namespace = object.get("/kind").and_then(|kind| kind.as_str()).is_some_and(|kind| kind == "Namespace");
+    let grace = object.get("/metadata/deletionGracePeriodSeconds").and_then(|seconds| seconds.as_i64());
+    Some(
+        has_any("/metadata/finalizers")
+            || (is_namespace && has_any("/spec/finalizers"))
+            || grace.is_some_and(|seconds| seconds > 0),
+    )
 }
 
 impl<K> MutationCache<K> {
@@ -95,6 +156,7 @@ impl<K> MutationCache<K> {
                 by_age: BTreeMap::new(),
                 ages: BTreeMap::new(),
                 count: 0,
+                store: informer.store(),
                 store_version: None,
             }),
         }
@@ -118,12 +180,35 @@ impl<K> MutationCache<K> {
     /// Records the object that the server returned for a write, unless a later version is already known.
     ///
     /// It goes through the informer's key function, pruning and transforms, but is not checked against its selectors.
+    /// A write that removes the last finalizer of an object that is being deleted counts as its [deletion](Self::deletion).
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] if the object does not serialize, or its resourceVersion is missing or not a number
     /// and so cannot be ordered. Otherwise, whatever would make the informer refuse the object, except its size.
     pub fn mutation(&self, object: &K) -> Result<(), Error>
+    where
+        K: Serialize,
+    {
+        self.record(object, false)
+    }
+
+    /// Records that you have deleted an object, which hides it until the cache has caught up.
+    ///
+    /// Pass the object that the server returned or, if it returned a `Status`, any version of the one that you deleted.
+    /// An object that finalizers or a grace period keep alive is recorded as a [write](Self::mutation), and stays visible.
+    ///
+    /// # Errors
+    ///
+    /// As for [`mutation`](Self::mutation).
+    pub fn deletion(&self, object: &K) -> Result<(), Error>
+    where
+        K: Serialize,
+    {
+        self.record(object, true)
+    }
+
+    fn record(&self, object: &K, was_deleted: bool) -> Result<(), Error>
     where
         K: Serialize,
     {
@@ -137,18 +222,13 @@ impl<K> MutationCache<K> {
         let shared = self.informer.shared();
         let key = shared.pipeline.key(&item)?;
         let cached = self.store.get(&key);
-        let similar = cached.as_ref().map(|cached| &*cached.raw);
+        let similar = cached.as_ref().map(|cached| &*cached.interned);
         let object = Object::new(shared.pipeline.intern(&shared.interner, &item, &key, similar)?);
 
+        let is_deletion = is_lingering(Field::of_text(&item.json)).map_or(was_deleted, |is_lingering| !is_lingering);
         let writes = &mut *self.writes();
-        if writes.is_ahead(&object) && writes.get(&key).is_none_or(|known| !is_newer(known, version)) {
-            writes.count += 1;
-            if let Some(age) = writes.ages.insert(key.into_owned(), writes.count) {
-                writes.by_age.remove(&age);
-            }
-            writes.by_age.insert(writes.count, (object, time::after(self.ttl)));
-            writes.trim(self.capacity);
-        }
+        writes.insert(Write { object, is_deletion, expiry: time::after(self.ttl) });
+        writes.trim(self.capacity);
         Ok(())
     }
 
@@ -156,8 +236,8 @@ impl<K> MutationCache<K> {
     pub fn get(&self, key: &str) -> Option<Object<K>> {
         let written = self.writes().get(key).cloned();
         match (written, self.store.get(key)) {
-            (Some(written), Some(cached)) if is_newer(&written, cached.raw.version()) => Some(written),
-            (written, None) if self.include_adds => written,
+            (Some(written), Some(cached)) if written.supersedes(&cached) => written.shown().cloned(),
+            (Some(written), None) if self.include_adds => written.shown().cloned(),
             (_, cached) => cached,
         }
     }
@@ -197,20 +277,20 @@ impl<K> MutationCache<K> {
         writes
     }
 
-    fn pending(&self) -> Vec<Object<K>> {
+    fn pending(&self) -> Vec<Write<K>> {
         let writes = self.writes();
-        writes.by_age.values().filter_map(|write| writes.if_pending(write)).cloned().collect()
+        writes.by_age.values().filter(|write| writes.is_pending(write)).cloned().collect()
     }
 
     fn overlay(
         &self,
-        pending: &[Object<K>],
+        pending: &[Write<K>],
         mut found: Vec<Object<K>>,
         matches: impl Fn(&Object<K>) -> bool,
     ) -> Vec<Object<K>> {
-        let mut winners: HashMap<_, _> = pending.iter().map(|written| (written.key(), written)).collect();
+        let mut winners: HashMap<_, _> = pending.iter().map(|written| (written.object.key(), written)).collect();
         found.retain(|cached| {
-            let is_replaced = winners.get(cached.key()).is_some_and(|written| is_newer(written, cached.raw.version()));
+            let is_replaced = winners.get(cached.key()).is_some_and(|written| written.supersedes(cached));
             if !is_replaced {
                 winners.remove(cached.key());
             }
@@ -221,7 +301,7 @@ impl<K> MutationCache<K> {
                 && (self.include_adds || self.store.get(written.key()).is_some())
                 && matches(written)
         };
-        found.extend(pending.iter().filter(is_shown).cloned());
+        found.extend(pending.iter().filter_map(Write::shown).filter(is_shown).cloned());
         found
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     error::{Error, ErrorKind, catch},
     json::{self, Paths, Selection},
-    object::{Field, Interner, Raw, Stored, check},
+    object::{Field, Interned, Interner, Stored, check},
     store::Cache,
     wire::Item,
 };
@@ -75,9 +75,15 @@ impl Pipeline {
     }
 
     /// The identity comes from the item as it was received, whatever is done to its JSON.
-    pub fn intern(&self, interner: &Interner, item: &Item, key: &str, similar: Option<&Stored>) -> Result<Raw, Error> {
+    pub fn intern(
+        &self,
+        interner: &Interner,
+        item: &Item,
+        key: &str,
+        similar: Option<&Stored>,
+    ) -> Result<Interned, Error> {
         let json = self.rewrite(&item.json).map_err(|error| error.with_key(key))?;
-        interner.intern_raw(&json, &item.head, key, similar, None)
+        interner.intern_item(&json, &item.head, key, similar, None)
     }
 
     fn rewrite<'a>(&self, json: &'a [u8]) -> Result<Cow<'a, [u8]>, Error> {
@@ -97,9 +103,8 @@ impl Pipeline {
     }
 }
 
-/// The key of the item's cached version, for when the key function is of no use. It scans the store.
+/// The key of the item's cached version, for when the key function is of no use.
 pub(super) fn cached_key(item: &Item, cache: &Cache) -> Option<String> {
     let head = Some(&item.head).filter(|head| !head.uid().is_empty())?;
-    let is_same = |raw: &&Raw| raw.name() == head.name() && raw.uid() == head.uid();
-    cache.snapshot().iter().map(|(_, entry)| &entry.raw).find(is_same).map(|raw| raw.key().to_owned())
+    cache.get_by_identity(head).map(|interned| interned.key().to_owned())
 }

@@ -1,6 +1,6 @@
 //! Several namespaces behind one view.
 
-use super::{ALL_NAMESPACES, EventHandler, Informer, Registration};
+use super::{ALL_NAMESPACES, EventHandler, Health, Informer, Registration, State, trust};
 use crate::{
     error::{Error, ErrorKind},
     listener::{Event, ListenerOptions},
@@ -9,6 +9,7 @@ use crate::{
 };
 use futures::{Stream, StreamExt, future, stream};
 use std::{collections::BTreeMap, fmt, sync::Arc};
+use tokio::sync::Notify;
 
 /// One resource in several namespaces, with an informer for each, from
 /// [`InformerFactory::informer_set`](crate::InformerFactory::informer_set).
@@ -18,11 +19,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 #[must_use]
 pub struct InformerSet<K> {
     parts: Arc<BTreeMap<String, Informer<K>>>,
+    /// Signals each change of health in the factory.
+    changed: Arc<Notify>,
 }
 
 impl<K> InformerSet<K> {
-    pub(super) fn new(parts: BTreeMap<String, Informer<K>>) -> Self {
-        Self { parts: Arc::new(parts) }
+    pub(super) fn new(parts: BTreeMap<String, Informer<K>>, changed: Arc<Notify>) -> Self {
+        Self { parts: Arc::new(parts), changed }
     }
 
     /// Each namespace with its informer, sorted. That of [`ALL_NAMESPACES`] has all those that are not named.
@@ -44,12 +47,24 @@ impl<K> InformerSet<K> {
 
     /// The object with this default key. For keys of your own, go through [`informer_of`](Self::informer_of).
     ///
+    /// A namespace that has not synced reads as empty. [`get_checked`](Self::get_checked) fails there.
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] if the key is malformed, or its namespace is not covered.
     pub fn get(&self, key: &str) -> Result<Option<Object<K>>, Error> {
         let (namespace, _) = split_key(key)?;
         Ok(self.informer_of(namespace.unwrap_or_default())?.store().get(key))
+    }
+
+    /// Like [`get`](Self::get), but `None` means that the object does not exist, and never that it is not known.
+    ///
+    /// # Errors
+    ///
+    /// As for [`get`](Self::get), and as for [`Informer::get_checked`] on the informer of the key's namespace.
+    pub fn get_checked(&self, key: &str) -> Result<Option<Object<K>>, Error> {
+        let (namespace, _) = split_key(key)?;
+        self.informer_of(namespace.unwrap_or_default())?.get_checked(key)
     }
 
     /// The object with this name in this namespace. It assumes the default keys.
@@ -110,6 +125,29 @@ impl<K> InformerSet<K> {
         future::try_join_all(self.parts.values().map(Informer::wait_for_sync)).await.map(drop)
     }
 
+    /// Waits until every informer [is current](Informer::wait_until_current), at the same time. It is cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Stopped`] if one of them stops first.
+    pub async fn wait_until_current(&self) -> Result<(), Error> {
+        while !self.parts.values().all(|part| part.shared().is_current()) {
+            future::try_join_all(self.parts.values().map(Informer::wait_until_current)).await?;
+        }
+        Ok(())
+    }
+
+    /// Each namespace with the health of its informer: now, and then [whenever one changes](Informer::health_changes).
+    ///
+    /// The stream ends when every informer has stopped.
+    pub fn health_changes(&self) -> impl Stream<Item = Vec<(String, Health)>> + Send + Unpin + use<K> {
+        let members: trust::Group =
+            self.informers().map(|(namespace, part)| (namespace.into(), part.shared().clone())).collect();
+        trust::health_changes(self.changed.clone(), move || {
+            (members.clone(), members.iter().all(|(_, shared)| shared.monitor.state() == State::Stopped))
+        })
+    }
+
     /// The events of a [`Listener`](crate::Listener) on each informer, merged fairly.
     ///
     /// [`Event::Synced`] comes once, after the initial adds of all. The stream ends when every informer has stopped.
@@ -147,7 +185,7 @@ impl<K> InformerSet<K> {
 
 impl<K> Clone for InformerSet<K> {
     fn clone(&self) -> Self {
-        Self { parts: self.parts.clone() }
+        Self { parts: self.parts.clone(), changed: self.changed.clone() }
     }
 }
 

@@ -3,27 +3,27 @@
 use crate::{
     error::catch,
     json::Selection,
-    object::{Raw, differs, differs_in_both},
+    object::{Interned, differs, differs_in_both},
     store::Cache,
 };
 use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) enum Change {
-    Added(Raw),
+    Added(Interned),
     Updated {
-        old: Raw,
-        new: Raw,
+        old: Interned,
+        new: Interned,
     },
     /// Another UID under the same key. It takes one place in a queue and becomes two events.
     Replaced {
-        old: Raw,
-        new: Raw,
+        old: Interned,
+        new: Interned,
     },
     /// `last` is the final state that the server sent, if it sent one.
     Deleted {
-        old: Raw,
-        last: Option<Raw>,
+        old: Interned,
+        last: Option<Interned>,
     },
 }
 
@@ -39,22 +39,33 @@ impl Change {
     }
 }
 
-pub(super) type Predicate = Arc<dyn Fn(&Raw) -> bool + Send + Sync>;
+pub(super) type Predicate = Arc<dyn Fn(&Interned) -> bool + Send + Sync>;
 
 /// The part of a store that a listener sees.
 #[derive(Clone, Default)]
-pub(super) struct View {
+pub(super) struct Filter {
     pub predicate: Option<Predicate>,
+    /// The predicate is known to match this key and no other, so the store need not be searched.
+    pub key: Option<Arc<str>>,
     pub only: Option<Selection>,
     pub ignored: Option<Selection>,
 }
 
-impl View {
-    pub fn is_filtered(&self) -> bool {
+/// What a filter makes of a change.
+#[derive(Clone, Copy)]
+pub(super) struct Verdict {
+    /// Whether the new version, if there is one, is in the view.
+    pub is_member: bool,
+    /// False for an update on paths that the listener does not watch.
+    pub is_noticed: bool,
+}
+
+impl Filter {
+    pub fn is_active(&self) -> bool {
         self.predicate.is_some() || self.only.is_some() || self.ignored.is_some()
     }
 
-    fn sees_difference(&self, old: &Raw, new: &Raw) -> bool {
+    pub fn notices(&self, old: &Interned, new: &Interned) -> bool {
         match (&self.only, &self.ignored) {
             (None, None) => true,
             (Some(paths), None) | (None, Some(paths)) => differs(old, new, paths),
@@ -63,30 +74,42 @@ impl View {
     }
 
     /// Calls user code, so no lock may be held. An object that makes the predicate panic is outside the view.
-    pub fn contains(&self, object: &Raw, cache: &Cache) -> bool {
+    pub fn contains(&self, object: &Interned, cache: &Cache) -> bool {
         let Some(predicate) = &self.predicate else { return true };
         let verdict = catch("a filter", || predicate(object));
         verdict.map_err(|error| cache.report(error.with_key(object.key()))).unwrap_or(false)
     }
 
-    /// The change as it looks from inside the view. Calls user code, so no lock may be held.
-    pub fn see(&self, change: Change, cache: &Cache) -> Option<Change> {
-        let is_update = matches!(change, Change::Updated { .. });
-        match change {
-            Change::Added(ref object) | Change::Deleted { old: ref object, .. } => {
-                self.contains(object, cache).then_some(change)
+    /// Calls user code, so no lock may be held.
+    pub fn judge(&self, change: &Change, cache: &Cache) -> Verdict {
+        let is_member = match change {
+            Change::Added(new) | Change::Updated { new, .. } | Change::Replaced { new, .. } => {
+                self.contains(new, cache)
             }
-            Change::Updated { old, new } | Change::Replaced { old, new } => {
-                match (self.contains(&old, cache), self.contains(&new, cache)) {
-                    (true, true) if is_update => {
-                        self.sees_difference(&old, &new).then_some(Change::Updated { old, new })
-                    }
-                    (true, true) => Some(Change::Replaced { old, new }),
-                    (true, false) => Some(Change::Deleted { last: is_update.then(|| old.clone()), old }),
-                    (false, true) => Some(Change::Added(new)),
-                    (false, false) => None,
-                }
+            Change::Deleted { .. } => false,
+        };
+        let is_skipped = is_member && matches!(change, Change::Updated { old, new } if !self.notices(old, new));
+        Verdict { is_member, is_noticed: !is_skipped }
+    }
+}
+
+impl Verdict {
+    pub fn unfiltered(change: &Change) -> Self {
+        Self { is_member: !matches!(change, Change::Deleted { .. }), is_noticed: true }
+    }
+
+    /// The change as it looks from inside the view.
+    pub fn apply(self, change: &Change, was_member: bool) -> Option<Change> {
+        match (change, was_member, self.is_member) {
+            (_, false, false) => None,
+            (Change::Updated { new, .. } | Change::Replaced { new, .. }, false, true) => {
+                Some(Change::Added(new.clone()))
             }
+            (Change::Updated { old, .. }, true, false) => {
+                Some(Change::Deleted { old: old.clone(), last: Some(old.clone()) })
+            }
+            (Change::Replaced { old, .. }, true, false) => Some(Change::Deleted { old: old.clone(), last: None }),
+            _ => self.is_noticed.then(|| change.clone()),
         }
     }
 }

@@ -3,27 +3,40 @@
 //! Locks are taken in this order: the registry, then the store or a backlog, then the dictionary. The store changes
 //! only under the registry's lock, so a snapshot taken under it fits exactly between two queued changes.
 
-use super::{backlog::Backlog, change::View};
+use super::{
+    backlog::Backlog,
+    change::Filter,
+    members::{self, Members},
+};
 use crate::{
     store::{Cache, Slots},
     sync::Mutex,
+    wire::compare_versions,
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Ordering,
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 use tokio::sync::Notify;
 
 pub(crate) struct Hub {
     pub cache: Arc<Cache>,
     pub(super) registry: Mutex<Registry>,
-    /// Signals the first snapshot, and the end.
+    /// Signals each snapshot and the end; and a new version, if that `is_awaited`.
     pub(super) milestone: Notify,
+    pub(super) is_awaited: AtomicBool,
 }
 
 #[derive(Default)]
 pub(super) struct Registry {
     pub queues: BTreeMap<u64, Arc<Queue>>,
-    next_id: u64,
-    /// How many of the queues have a filter.
-    pub filtered: usize,
+    /// Those of them that have a filter.
+    pub filtered: BTreeMap<u64, Arc<Queue>>,
+    last_id: u64,
     pub has_synced: bool,
     pub is_closed: bool,
     pub dropped: u64,
@@ -32,8 +45,25 @@ pub(super) struct Registry {
 
 pub(super) struct Queue {
     pub id: u64,
-    pub view: View,
+    pub filter: Filter,
     pub backlog: Mutex<Backlog>,
+    /// Signals that the listener has handled more, if the backlog `is_flushing`, and that it is gone.
+    pub handled: Notify,
+}
+
+impl Queue {
+    /// Runs the filter over a chunk of the store, unless that has been done. It calls user code, so no lock may be held.
+    pub fn judge_chunk(&self, index: usize, cache: &Cache) {
+        if self.filter.predicate.is_none()
+            || self.backlog.lock().members.as_ref().is_none_or(|members| members.is_judged(index))
+        {
+            return;
+        }
+        let chunk = cache
+            .chunk(index)
+            .and_then(|chunk| members::select(&chunk, |_, interned| self.filter.contains(interned, cache)));
+        self.backlog.lock().note_judged(index, chunk);
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,37 +76,50 @@ pub(crate) struct HubStats {
 }
 
 impl Hub {
-    pub(super) fn register(&self, view: View, mut backlog: Backlog) -> Arc<Queue> {
+    pub(super) fn register(&self, filter: Filter, mut backlog: Backlog) -> Arc<Queue> {
         let mut registry = self.registry.lock();
         let snapshot = self.cache.snapshot();
+        backlog.members = filter.predicate.as_ref().map(|_| Members::default());
         if registry.has_synced || snapshot.span() > 0 {
-            backlog.push_snapshot(&Slots::default(), &snapshot, registry.has_synced.then(|| self.cache.births()));
+            let initial = registry.has_synced.then(|| self.cache.births());
+            backlog.push_snapshot((&Slots::default(), &snapshot), Vec::new(), initial);
+        }
+        match (&mut backlog.members, &filter.key) {
+            (Some(members), Some(key)) => {
+                if let Some((slot, entry)) = self.cache.find(key.as_bytes()) {
+                    members.slots.set(slot, Some(entry));
+                    backlog.aim_at(&snapshot);
+                }
+            }
+            (Some(members), None) => *members = Members::unjudged(snapshot.chunks()),
+            (None, _) => {}
         }
         backlog.is_closed = registry.is_closed;
-        registry.next_id += 1;
-        registry.filtered += usize::from(view.is_filtered());
-        let queue = Arc::new(Queue { id: registry.next_id, view, backlog: Mutex::new(backlog) });
+        registry.last_id += 1;
+        let queue =
+            Arc::new(Queue { id: registry.last_id, filter, backlog: Mutex::new(backlog), handled: Notify::new() });
         registry.queues.insert(queue.id, queue.clone());
+        if queue.filter.is_active() {
+            registry.filtered.insert(queue.id, queue.clone());
+        }
         queue
     }
 
     pub(super) fn unregister(&self, queue: &Queue) {
         let mut registry = self.registry.lock();
-        registry.filtered -= usize::from(queue.view.is_filtered());
+        registry.filtered.remove(&queue.id);
         registry.queues.remove(&queue.id);
     }
 
-    /// Gives a lagging listener that has reached its gap the store as it is now to catch up with.
+    /// Gives a listener that has reached a gap with no target its view as it is now to catch up with.
     pub(super) fn catch_up(&self, queue: &Queue) {
         let mut registry = self.registry.lock();
         registry.catch_ups += 1;
         let snapshot = self.cache.snapshot();
-        if let Some(gap) = &mut queue.backlog.lock().gap {
-            (gap.target, gap.epoch) = (Some(snapshot), gap.epoch + 1);
-        }
+        queue.backlog.lock().aim_at(&snapshot);
     }
 
-    /// Queues a replay of the store. Returns false if the listener must first get past the gap that it has.
+    /// Queues a replay of the view. Returns false if the listener must first get past the gap that it has.
     pub(super) fn resync(&self, queue: &Queue) -> bool {
         let registry = self.registry.lock();
         let snapshot = self.cache.snapshot();
@@ -85,8 +128,7 @@ impl Hub {
             return false;
         }
         if !registry.is_closed {
-            backlog.push_snapshot(&snapshot, &snapshot, None);
-            backlog.gap.iter_mut().for_each(|gap| gap.is_resync = true);
+            backlog.push_resync(&snapshot);
         }
         true
     }
@@ -97,16 +139,39 @@ impl Hub {
 
     /// Waits for the first snapshot. False if the writer goes first.
     pub async fn synced(&self) -> bool {
+        self.wait_until(|| true).await
+    }
+
+    /// Waits until the store has synced and is at `version` or later. False if the writer goes first.
+    pub async fn reached(&self, version: &str) -> bool {
+        self.wait_until(|| {
+            // Set before the check, so that a change after it is signalled.
+            self.is_awaited.store(true, SeqCst);
+            let current = self.cache.version();
+            current == version || compare_versions(&current, version) == Some(Ordering::Greater)
+        })
+        .await
+    }
+
+    async fn wait_until(&self, is_met: impl Fn() -> bool) -> bool {
         loop {
             // Made before the check, so that a milestone in between is not lost.
             let milestone = self.milestone.notified();
             {
                 let registry = self.registry.lock();
-                if registry.has_synced || registry.is_closed {
-                    return registry.has_synced;
+                let is_met = registry.has_synced && is_met();
+                if is_met || registry.is_closed {
+                    return is_met;
                 }
             }
             milestone.await;
+        }
+    }
+
+    /// Call it when the store's version may have moved.
+    pub fn note_version(&self) {
+        if self.is_awaited.load(SeqCst) && self.is_awaited.swap(false, SeqCst) {
+            self.milestone.notify_waiters();
         }
     }
 

@@ -4,27 +4,31 @@ mod backlog;
 mod change;
 mod event;
 mod hub;
+mod members;
 mod options;
+mod progress;
 mod publisher;
+mod relist;
 mod sweep;
 
 pub use event::Event;
 pub(crate) use hub::Hub;
 pub use options::ListenerOptions;
+pub use progress::Progress;
 pub(crate) use publisher::Publisher;
 
 use crate::{
-    object::{Object, Raw},
-    store::{KeepAlive, Slots},
+    object::{Interned, Object},
+    store::{CHUNK, KeepAlive},
     time,
 };
-use backlog::{Backlog, Queued};
+use backlog::{Backlog, Serial, Target};
 use change::Change;
 use futures::{Stream, stream::FusedStream};
 use hub::Queue;
+use members::Members;
 use std::{
     fmt,
-    marker::PhantomData,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Waker},
@@ -57,13 +61,17 @@ pub struct Listener<K> {
     hub: Arc<Hub>,
     queue: Arc<Queue>,
     sweep: Option<Box<Sweep>>,
-    /// The second half of a change of UID.
-    replacement: Option<Raw>,
+    /// Events that have been worked out and not yet given: one that was peeked at, and after it the second half of a
+    /// change of UID or a notice that follows `Synced`.
+    peeked: Option<Event<K>>,
+    follow_up: Option<Event<K>>,
+    /// What will have been handled when the caller comes back for more.
+    given: Serial,
     resync: Option<Resync>,
     steps_in_turn: usize,
+    has_synced: bool,
     has_ended: bool,
     keep_alive: KeepAlive,
-    kind: PhantomData<fn() -> K>,
 }
 
 struct Resync {
@@ -72,7 +80,7 @@ struct Resync {
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-enum Step<K> {
+enum Outcome<K> {
     Event(Event<K>),
     /// There may be more.
     Again,
@@ -82,19 +90,18 @@ enum Step<K> {
 
 impl<K> Listener<K> {
     pub(crate) fn new(hub: Arc<Hub>, options: ListenerOptions<K>, keep_alive: KeepAlive) -> Self {
-        let resync = options.resync_period().map(|period| Resync { period, due: time::after(period), timer: None });
-        let queue = hub.register(options.view, Backlog::new(options.max_events, options.max_bytes));
-        let (sweep, replacement) = (None, None);
         Self {
+            resync: options.resync_period().map(|period| Resync { period, due: time::after(period), timer: None }),
+            queue: hub.register(options.filter, Backlog::new(options.max_events, options.max_bytes)),
             hub,
-            queue,
-            sweep,
-            replacement,
-            resync,
+            sweep: None,
+            peeked: None,
+            follow_up: None,
+            given: 0,
             steps_in_turn: 0,
+            has_synced: false,
             has_ended: false,
             keep_alive,
-            kind: PhantomData,
         }
     }
 
@@ -102,22 +109,83 @@ impl<K> Listener<K> {
     pub fn try_recv(&mut self) -> Option<Event<K>> {
         loop {
             match self.step(None) {
-                Step::Event(event) => return Some(event),
-                Step::Again => {}
-                Step::Idle | Step::End => return None,
+                Outcome::Event(event) => return Some(event),
+                Outcome::Again => {}
+                Outcome::Idle | Outcome::End => return None,
             }
         }
     }
 
-    /// How many events wait in the queue. A replay or catch-up in progress takes no room there.
+    /// How many events wait in the queue. A replay, relist or catch-up takes no room there, so this can be zero while
+    /// events are owed: see [`is_caught_up`](Self::is_caught_up).
     pub fn depth(&self) -> usize {
         self.queue.backlog.lock().len()
     }
 
-    fn step(&mut self, waker: Option<&Waker>) -> Step<K> {
-        if let Some(object) = self.replacement.take() {
-            return Step::Event(Event::Added { object: Object::new(object), initial: false });
+    /// Whether it has given [`Event::Synced`] and has nothing more to give now, so that its events fold to the store.
+    /// It looks ahead to find out, and takes no event.
+    pub fn is_caught_up(&mut self) -> bool {
+        self.peeked = self.try_recv();
+        self.peeked.is_none() && self.has_synced
+    }
+
+    /// A handle with which another task can wait for this listener.
+    pub fn progress(&self) -> Progress {
+        Progress::new(&self.hub, &self.queue)
+    }
+
+    /// Does a bounded amount of work towards the next event.
+    fn step(&mut self, waker: Option<&Waker>) -> Outcome<K> {
+        if let Some(event) = self.peeked.take().or_else(|| self.follow_up.take()) {
+            return Outcome::Event(event);
         }
+        self.start_resync_if_due();
+        let mut backlog = self.queue.backlog.lock();
+        backlog.unheeded_turns = 0;
+        if backlog.handled < self.given {
+            backlog.handled = self.given;
+            if std::mem::take(&mut backlog.is_flushing) {
+                drop(backlog);
+                self.queue.handled.notify_waiters();
+                return Outcome::Again;
+            }
+        }
+        if let Some(queued) = backlog.pop() {
+            drop(backlog);
+            self.given = queued.serial;
+            return Outcome::Event(self.event(queued.change, false));
+        }
+        if let Some(index) = backlog.members.as_ref().and_then(Members::any_unjudged) {
+            drop(backlog);
+            self.queue.judge_chunk(index, &self.hub.cache);
+            self.steps_in_turn += CHUNK;
+            return Outcome::Again;
+        }
+        let Backlog { gap: Some(gap), missed, .. } = &mut *backlog else {
+            // Registered under the lock that the publisher queues under, so no wake-up can be lost.
+            if let Some(waker) = waker.filter(|waker| !backlog.waker.as_ref().is_some_and(|old| old.will_wake(waker))) {
+                backlog.waker = Some(waker.clone());
+            }
+            return if backlog.is_closed { Outcome::End } else { Outcome::Idle };
+        };
+        let Some(target) = gap.target.clone() else {
+            drop(backlog);
+            self.hub.catch_up(&self.queue);
+            return Outcome::Again;
+        };
+        let sweep =
+            self.sweep.get_or_insert_with(|| Box::new(Sweep::new(gap.from.take().unwrap_or_default(), gap.is_resync)));
+        if sweep.epoch != gap.epoch {
+            sweep.aim(&target, gap.epoch, std::mem::take(&mut gap.briefing));
+        }
+        if *missed > 0 && sweep.may_report_lag() {
+            return Outcome::Event(Event::Lagged { missed: std::mem::take(missed) });
+        }
+        drop(backlog);
+        self.sweep_step(&target)
+    }
+
+    fn start_resync_if_due(&mut self) {
         if let Some(resync) = &mut self.resync
             && self.sweep.is_none()
             && resync.due <= Instant::now()
@@ -125,94 +193,55 @@ impl<K> Listener<K> {
         {
             resync.due = time::after(resync.period);
         }
-        let mut guard = self.queue.backlog.lock();
-        let backlog = &mut *guard;
-        if let Some(Queued { change, is_filtered }) = backlog.pop() {
-            drop(guard);
-            return if is_filtered { Step::Event(self.event(change, false)) } else { self.filter(change, false) };
-        }
-        let Some(gap) = &mut backlog.gap else {
-            // Registered under the lock that the publisher queues under, so no wake-up can be lost.
-            if let Some(waker) = waker.filter(|waker| !backlog.waker.as_ref().is_some_and(|old| old.will_wake(waker))) {
-                backlog.waker = Some(waker.clone());
+    }
+
+    /// Works on a snapshot of its own, so it holds no lock while it searches.
+    fn sweep_step(&mut self, target: &Target) -> Outcome<K> {
+        let Some(sweep) = &mut self.sweep else { return Outcome::Again };
+        let is_noticed = |old, new| self.queue.filter.notices(old, new);
+        let event = match sweep.next(target, &self.hub.cache) {
+            Found::Change { change: Change::Updated { ref old, ref new }, .. } if !is_noticed(old, new) => None,
+            Found::Change { change, is_initial } => Some(self.event(change, is_initial)),
+            // An update stands in for the object's resync.
+            Found::Resync { old, new } => Some(match old.filter(|old| self.queue.filter.notices(old, &new)) {
+                Some(old) => self.event(Change::Updated { old, new }, false),
+                None => Event::Resync { object: Object::new(new) },
+            }),
+            Found::EndOfLap { covers, was_initial, was_last } => {
+                self.given = covers;
+                self.has_synced |= was_initial;
+                self.follow_up = was_last.then(|| self.close_gap()).flatten();
+                was_initial.then_some(Event::Synced)
             }
-            return if backlog.is_closed { Step::End } else { Step::Idle };
+            Found::Nothing => None,
         };
-        let Some(target) = gap.target.clone() else {
-            drop(guard);
-            self.hub.catch_up(&self.queue);
-            return Step::Again;
-        };
-        let sweep =
-            self.sweep.get_or_insert_with(|| Box::new(Sweep::new(gap.from.take().unwrap_or_default(), gap.is_resync)));
-        if sweep.epoch != gap.epoch {
-            sweep.aim(&target, gap.epoch, gap.initial.take());
-        }
-        if backlog.missed > 0 && sweep.quiet_slots == 0 {
-            sweep.stay_quiet_for_a_lap();
-            return Step::Event(Event::Lagged { missed: std::mem::take(&mut backlog.missed) });
-        }
-        drop(guard);
-        self.sweep_step(&target)
+        event.map_or(Outcome::Again, Outcome::Event)
     }
 
-    /// Works on a snapshot of its own, so it holds no lock however long it searches.
-    fn sweep_step(&mut self, target: &Slots) -> Step<K> {
-        let Some(sweep) = &mut self.sweep else { return Step::Again };
-        match sweep.next(target) {
-            Some(Found::Change { change, is_initial }) => self.filter(change, is_initial),
-            Some(Found::Resync { old, new }) => self.resync_step(old, new),
-            Some(Found::EndOfInitial) => Step::Event(Event::Synced),
-            None => {
-                let mut backlog = self.queue.backlog.lock();
-                let Some(_gap) = backlog.gap.take_if(|gap| gap.epoch == sweep.epoch) else { return Step::Again };
-                let missed = std::mem::take(&mut backlog.missed);
-                drop(backlog);
-                self.sweep = None;
-                if missed > 0 { Step::Event(Event::Lagged { missed }) } else { Step::Again }
-            }
-        }
-    }
-
-    /// An update stands in for the object's resync only if the listener sees it.
-    fn resync_step(&mut self, old: Option<Raw>, new: Raw) -> Step<K> {
-        if let Some(old) = old
-            && let step @ Step::Event(_) = self.filter(Change::Updated { old, new: new.clone() }, false)
-        {
-            return step;
-        }
-        if self.queue.view.contains(&new, &self.hub.cache) {
-            Step::Event(Event::Resync { object: Object::new(new) })
-        } else {
-            Step::Again
-        }
-    }
-
-    fn filter(&mut self, change: Change, initial: bool) -> Step<K> {
-        self.queue
-            .view
-            .see(change, &self.hub.cache)
-            .map_or(Step::Again, |change| Step::Event(self.event(change, initial)))
+    /// Ends the sweep, unless its target has just been replaced. Returns the notice of a lag that is still owed.
+    fn close_gap(&mut self) -> Option<Event<K>> {
+        let epoch = self.sweep.as_ref()?.epoch;
+        let mut backlog = self.queue.backlog.lock();
+        let _gap = backlog.gap.take_if(|gap| gap.epoch == epoch)?;
+        let missed = std::mem::take(&mut backlog.missed);
+        drop(backlog);
+        self.sweep = None;
+        (missed > 0).then_some(Event::Lagged { missed })
     }
 
     fn event(&mut self, change: Change, initial: bool) -> Event<K> {
+        let object = |interned: Interned| Object::new(interned);
         match change {
-            Change::Added(object) => Event::Added { object: Object::new(object), initial },
-            Change::Updated { old, new } => Event::Updated { old: Object::new(old), new: Object::new(new) },
+            Change::Added(new) => Event::Added { object: object(new), initial },
+            Change::Updated { old, new } => Event::Updated { old: object(old), new: object(new) },
             Change::Replaced { old, new } => {
-                self.replacement = Some(new);
-                Event::Deleted { object: Object::new(old), final_state_unknown: true }
+                self.follow_up = Some(Event::Added { object: object(new), initial: false });
+                Event::Deleted { object: object(old), final_state_unknown: true }
             }
             Change::Deleted { old, last } => {
-                Event::Deleted { final_state_unknown: last.is_none(), object: Object::new(last.unwrap_or(old)) }
+                Event::Deleted { final_state_unknown: last.is_none(), object: object(last.unwrap_or(old)) }
             }
         }
-    }
-
-    /// Counts a step, and says whether to pause. A queue that is filling up comes before fairness to other tasks.
-    fn turn_is_over(&mut self) -> bool {
-        self.steps_in_turn = (self.steps_in_turn + 1) % STEPS_PER_TURN;
-        self.steps_in_turn == 0 && !self.queue.backlog.lock().is_filling()
     }
 }
 
@@ -221,23 +250,24 @@ impl<K> Stream for Listener<K> {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<K>>> {
         let this = self.get_mut();
-        while !this.turn_is_over() {
+        while this.steps_in_turn < STEPS_PER_TURN {
+            this.steps_in_turn += 1;
             match this.step(Some(cx.waker())) {
-                Step::Event(event) => return Poll::Ready(Some(event)),
-                Step::Again => {}
-                Step::End => {
+                Outcome::Event(event) => return Poll::Ready(Some(event)),
+                Outcome::Again => {}
+                Outcome::End => {
                     (this.has_ended, this.keep_alive) = (true, None);
                     return Poll::Ready(None);
                 }
-                Step::Idle if this.resync.as_mut().is_some_and(|resync| resync.poll_due(cx).is_ready()) => {}
-                Step::Idle => {
+                Outcome::Idle if this.resync.as_mut().is_some_and(|resync| resync.poll_due(cx).is_ready()) => {}
+                Outcome::Idle => {
                     this.steps_in_turn = 0;
                     return Poll::Pending;
                 }
             }
         }
-        cx.waker().wake_by_ref();
-        Poll::Pending
+        this.steps_in_turn = 0;
+        time::end_turn(cx)
     }
 }
 
@@ -260,6 +290,12 @@ impl<K> FusedStream for Listener<K> {
 impl<K> Drop for Listener<K> {
     fn drop(&mut self) {
         self.hub.unregister(&self.queue);
+        let mut backlog = self.queue.backlog.lock();
+        backlog.is_dropped = true;
+        // A flush that is waiting keeps the queue, and must not keep its objects.
+        let _contents = backlog.clear();
+        drop(backlog);
+        self.queue.handled.notify_waiters();
     }
 }
 

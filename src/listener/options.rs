@@ -1,6 +1,6 @@
 //! How a listener is bounded, and what it sees.
 
-use super::change::View;
+use super::change::Filter;
 use crate::{
     json::{Paths, Selection},
     object::Object,
@@ -21,7 +21,7 @@ const MIN_RESYNC: Duration = Duration::from_secs(1);
 pub struct ListenerOptions<K> {
     pub(super) max_events: usize,
     pub(super) max_bytes: usize,
-    pub(super) view: View,
+    pub(super) filter: Filter,
     pub(crate) resync: Option<Duration>,
     pub(crate) name: Option<String>,
     kind: PhantomData<fn() -> K>,
@@ -32,7 +32,7 @@ impl<K> Default for ListenerOptions<K> {
         Self {
             max_events: 1024,
             max_bytes: 32 << 20,
-            view: View::default(),
+            filter: Filter::default(),
             resync: None,
             name: None,
             kind: PhantomData,
@@ -64,7 +64,7 @@ impl<K> ListenerOptions<K> {
     /// [ignored](Self::ignore) does not count, even within them.
     #[must_use]
     pub fn only(mut self, paths: Paths) -> Self {
-        self.view.only = Some(Selection::Only(with_earlier(paths, &self.view.only)));
+        self.filter.only = Some(Selection::Only(with_earlier(paths, &self.filter.only)));
         self
     }
 
@@ -73,7 +73,7 @@ impl<K> ListenerOptions<K> {
     #[must_use]
     pub fn ignore(mut self, paths: Paths) -> Self {
         let paths = paths.union(&Paths::trusted(["/metadata/resourceVersion"]));
-        self.view.ignored = Some(Selection::Except(with_earlier(paths, &self.view.ignored)));
+        self.filter.ignored = Some(Selection::Except(with_earlier(paths, &self.filter.ignored)));
         self
     }
 
@@ -81,14 +81,24 @@ impl<K> ListenerOptions<K> {
     /// added, and one that stops is deleted, with its last version that matched.
     ///
     /// The predicate must depend on the object alone. It runs on the watch and must not block. If it panics, that is
-    /// reported and the version counts as not matching.
+    /// reported and the version counts as not matching. The listener keeps a list of the matching objects, at 16 bytes
+    /// for each if they lie close together and at most 1 KB, and in return it holds on to no others.
     #[must_use]
     pub fn filter(mut self, predicate: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
-        let earlier = self.view.predicate.take();
-        self.view.predicate = Some(Arc::new(move |raw| {
-            earlier.as_ref().is_none_or(|earlier| earlier(raw)) && predicate(&Object::new(raw.clone()))
+        let earlier = self.filter.predicate.take();
+        self.filter.predicate = Some(Arc::new(move |interned| {
+            earlier.as_ref().is_none_or(|earlier| earlier(interned)) && predicate(&Object::new(interned.clone()))
         }));
         self
+    }
+
+    /// Sees only the object with this key. There must be no other filter.
+    pub(crate) fn key(self, key: String) -> Self {
+        let key: Arc<str> = key.into();
+        let wanted = key.clone();
+        let mut options = self.filter(move |object| object.interned.key_bytes() == wanted.as_bytes());
+        options.filter.key = Some(key);
+        options
     }
 
     /// Replays the cache as [`Event::Resync`](crate::Event::Resync) this often, with no request to the server.
@@ -119,7 +129,7 @@ fn with_earlier(paths: Paths, earlier: &Option<Selection>) -> Paths {
 
 impl<K> Clone for ListenerOptions<K> {
     fn clone(&self) -> Self {
-        Self { view: self.view.clone(), name: self.name.clone(), ..*self }
+        Self { filter: self.filter.clone(), name: self.name.clone(), ..*self }
     }
 }
 
@@ -128,8 +138,8 @@ impl<K> fmt::Debug for ListenerOptions<K> {
         f.debug_struct("ListenerOptions")
             .field("max_events", &self.max_events)
             .field("max_bytes", &self.max_bytes)
-            .field("only", &self.view.only)
-            .field("ignored", &self.view.ignored)
+            .field("only", &self.filter.only)
+            .field("ignored", &self.filter.ignored)
             .field("resync", &self.resync)
             .field("name", &self.name)
             .finish_non_exhaustive()

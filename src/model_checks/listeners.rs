@@ -1,14 +1,14 @@
 //! A listener on another thread is woken for whatever the publisher does, and its history stays legal.
 
 use super::check;
-use crate::{Event, Interner, Listener, ListenerOptions, listener::Publisher, object::Raw, store::Cache};
+use crate::{Event, Interner, Listener, ListenerOptions, listener::Publisher, object::Interned, store::Cache};
 use futures::StreamExt;
 use shuttle::{future::block_on, thread};
 use std::collections::BTreeMap;
 
-fn object(name: &str, generation: i64) -> Raw {
+fn object(name: &str, generation: i64) -> Interned {
     let json = format!(r#"{{"metadata":{{"name":"{name}","generation":{generation}}}}}"#);
-    Interner::new().intern::<()>(json.as_bytes(), None).unwrap().raw
+    Interner::new().intern::<()>(json.as_bytes(), None).unwrap().interned
 }
 
 fn commit(publisher: &mut Publisher, objects: &[(&str, i64)]) {

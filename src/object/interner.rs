@@ -1,7 +1,7 @@
 //! Makes objects out of JSON.
 
 use super::{
-    Decoded, Object, Raw, Stored,
+    Decoded, Interned, Object, Stored,
     encode::{Similar, encode},
     stored::{Extras, Layout},
     tape::{Builder, Dictionary, Usage},
@@ -67,17 +67,17 @@ impl Interner {
     /// [`ErrorKind::LimitExceeded`] if it is nested more than 10,100 levels.
     pub fn intern<K>(&self, json: &[u8], similar: Option<&Object<K>>) -> Result<Object<K>, Error> {
         let head = Head::read(json);
-        self.intern_raw(json, &head, head.key(), similar.map(|object| &*object.raw), None).map(Object::new)
+        self.intern_item(json, &head, head.key(), similar.map(|object| &*object.interned), None).map(Object::new)
     }
 
-    pub(crate) fn intern_raw(
+    pub(crate) fn intern_item(
         &self,
         json: &[u8],
         head: &Head,
         key: &str,
         similar: Option<&Stored>,
         pinned: Option<Decoded>,
-    ) -> Result<Raw, Error> {
+    ) -> Result<Interned, Error> {
         if head.name().is_empty() {
             check(json, self.max_depth)?;
             return Err(Error::new(ErrorKind::InvalidObject, "an object has no metadata.name"));

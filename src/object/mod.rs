@@ -14,7 +14,7 @@ pub(crate) use diff::{differs, differs_in_both};
 pub use field::Field;
 pub use interner::Interner;
 pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};
-pub(crate) use stored::{Decoded, Raw, Stored};
+pub(crate) use stored::{Decoded, Interned, Stored};
 
 use crate::{
     error::Error,
@@ -30,38 +30,38 @@ use std::{borrow::Cow, fmt, marker::PhantomData};
 /// stopped. Only [`decode`](Self::decode) builds a `K`; every other read works on the stored form. `Debug` prints
 /// the key and the resourceVersion, and nothing of the contents.
 pub struct Object<K> {
-    pub(crate) raw: Raw,
+    pub(crate) interned: Interned,
     kind: PhantomData<fn() -> K>,
 }
 
 impl<K> Object<K> {
-    pub(crate) fn new(raw: Raw) -> Self {
-        Self { raw, kind: PhantomData }
+    pub(crate) fn new(interned: Interned) -> Self {
+        Self { interned, kind: PhantomData }
     }
 
     /// The key in the store: `namespace/name`, or just the name, unless the informer has a key function.
     pub fn key(&self) -> &str {
-        self.raw.key()
+        self.interned.key()
     }
 
     /// `metadata.name`.
     pub fn name(&self) -> &str {
-        self.raw.name()
+        self.interned.name()
     }
 
     /// `metadata.namespace`, unless the object is cluster-scoped.
     pub fn namespace(&self) -> Option<&str> {
-        Some(self.raw.namespace()).filter(|namespace| !namespace.is_empty())
+        Some(self.interned.namespace()).filter(|namespace| !namespace.is_empty())
     }
 
     /// `metadata.uid`, as the server sent it.
     pub fn uid(&self) -> Option<Cow<'_, str>> {
-        Some(self.raw.uid()).filter(|uid| !uid.is_empty())
+        Some(self.interned.uid()).filter(|uid| !uid.is_empty())
     }
 
     /// `metadata.resourceVersion`, as the server sent it.
     pub fn resource_version(&self) -> Option<Cow<'_, str>> {
-        Some(self.raw.version()).filter(|version| !version.is_empty()).map(Cow::Borrowed)
+        Some(self.interned.version()).filter(|version| !version.is_empty()).map(Cow::Borrowed)
     }
 
     /// `metadata.generation`.
@@ -71,12 +71,12 @@ impl<K> Object<K> {
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.raw.label(key)
+        self.interned.label(key)
     }
 
     /// All labels.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.raw.labels()
+        self.interned.labels()
     }
 
     /// The value of one annotation.
@@ -98,12 +98,12 @@ impl<K> Object<K> {
 
     /// The value at a JSON Pointer, such as `/spec/nodeName`. The empty pointer is the whole object.
     pub fn get(&self, pointer: &str) -> Option<Field<'_>> {
-        self.raw.root().get(pointer)
+        self.interned.root().get(pointer)
     }
 
     /// The values that `paths` name, which may have wildcards.
     pub fn select(&self, paths: &Paths) -> Vec<Field<'_>> {
-        self.raw.root().select(paths)
+        self.interned.root().select(paths)
     }
 
     /// Whether the JSON at a pointer differs from that in `other`, or is in only one of the two.
@@ -115,12 +115,12 @@ impl<K> Object<K> {
 
     /// Whether anything that `paths` cover differs from `other`.
     pub fn differs_within(&self, other: &Self, paths: &Paths) -> bool {
-        differs(&self.raw, &other.raw, &Selection::Only(paths.clone()))
+        differs(&self.interned, &other.interned, &Selection::Only(paths.clone()))
     }
 
     /// Whether anything that `paths` do not cover differs from `other`.
     pub fn differs_outside(&self, other: &Self, paths: &Paths) -> bool {
-        differs(&self.raw, &other.raw, &Selection::Except(paths.clone()))
+        differs(&self.interned, &other.interned, &Selection::Except(paths.clone()))
     }
 
     /// Builds the typed object. Each call decodes anew; [`Store::get_decoded`](crate::Store::get_decoded) keeps copies.
@@ -142,35 +142,35 @@ impl<K> Object<K> {
     ///
     /// As for [`decode`](Self::decode).
     pub fn decode_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        decode_stored(&self.raw)
+        decode_stored(&self.interned)
     }
 
     /// The bytes that the server sent, after any pruning or transform. A listed item has its type filled in.
     pub fn to_json(&self) -> Vec<u8> {
-        self.raw.json()
+        self.interned.json()
     }
 
     /// The length of [`to_json`](Self::to_json).
     pub fn json_len(&self) -> usize {
-        self.raw.json_len()
+        self.interned.json_len()
     }
 
     /// The bytes that this version takes in memory, not counting what it shares with other objects.
     pub fn cached_len(&self) -> usize {
-        self.raw.stored_len()
+        self.interned.stored_len()
     }
 }
 
 impl<K> Clone for Object<K> {
     fn clone(&self) -> Self {
-        Self::new(self.raw.clone())
+        Self::new(self.interned.clone())
     }
 }
 
 /// Objects are equal if their keys and their JSON are, whitespace aside.
 impl<K> PartialEq for Object<K> {
     fn eq(&self, other: &Self) -> bool {
-        Raw::ptr_eq(&self.raw, &other.raw) || self.raw.is_equal(&other.raw)
+        Interned::ptr_eq(&self.interned, &other.interned) || self.interned.is_equal(&other.interned)
     }
 }
 
@@ -178,6 +178,6 @@ impl<K> Eq for Object<K> {}
 
 impl<K> fmt::Debug for Object<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Object({:?} at {:?})", self.key(), self.raw.version())
+        write!(f, "Object({:?} at {:?})", self.key(), self.interned.version())
     }
 }

@@ -15,7 +15,7 @@ use std::{
 };
 
 /// A shared [`Stored`].
-pub(crate) type Raw = Arc<Stored>;
+pub(crate) type Interned = Arc<Stored>;
 /// A decoded copy.
 pub(crate) type Decoded = Arc<dyn Any + Send + Sync>;
 
@@ -95,6 +95,11 @@ impl Stored {
 
     pub fn key(&self) -> &str {
         self.text(0..self.layout.key_end)
+    }
+
+    /// Whether a key function has given it a key other than `namespace/name`.
+    pub fn has_custom_key(&self) -> bool {
+        self.layout.namespace_start != 0 || self.layout.key_end != self.layout.name_end
     }
 
     pub fn name(&self) -> &str {

@@ -16,7 +16,6 @@ mod screen;
 mod shard;
 mod sink;
 mod source;
-mod version;
 
 pub(crate) use driver::Driver;
 pub(crate) use failure::Failure;
@@ -28,4 +27,3 @@ pub(crate) use receiver::{Notice, Receiver, Step};
 pub use shard::Shard;
 pub use sink::{Reflector, Sink};
 pub(crate) use source::{Source, is_namespace_name};
-pub(crate) use version::compare_versions;

@@ -44,7 +44,7 @@ pub(crate) enum Notice {
     Bookmark {
         version: String,
     },
-    /// A watch has been accepted.
+    /// A watch has been accepted and, if it follows a failure, has brought what was missed.
     Watching,
     /// The request in flight is getting nowhere, but may yet succeed. That lasts until any other notice.
     Slow(Error),

@@ -2,14 +2,15 @@
 
 use super::{
     index::{Definition, IndexTable},
-    slots::Slots,
+    slots::{Chunk, Entry, Slots},
     table::{Key, Table},
     working_set::WorkingSet,
 };
 use crate::{
     error::{Error, ErrorKind},
-    object::Raw,
+    object::Interned,
     sync::RwLock,
+    wire::Head,
 };
 use std::sync::{Arc, atomic::Ordering};
 use tokio::sync::Notify;
@@ -42,8 +43,8 @@ impl State {
             .ok_or_else(|| Error::new(ErrorKind::InvalidInput, format!("the store has no index named {name:?}")))
     }
 
-    pub fn objects(&self, slots: impl IntoIterator<Item = usize>) -> Vec<Raw> {
-        slots.into_iter().filter_map(|slot| Some(self.table.slots.get(slot)?.raw.clone())).collect()
+    pub fn objects(&self, slots: impl IntoIterator<Item = usize>) -> Vec<Interned> {
+        slots.into_iter().filter_map(|slot| Some(self.table.slots.get(slot)?.interned.clone())).collect()
     }
 }
 
@@ -57,8 +58,26 @@ impl Cache {
         (self.report)(error);
     }
 
-    pub fn get(&self, key: Key<'_>) -> Option<Raw> {
-        self.state.read().table.find(key).map(|(_, entry)| entry.raw.clone())
+    pub fn get(&self, key: Key<'_>) -> Option<Interned> {
+        self.state.read().table.find(key).map(|(_, entry)| entry.interned.clone())
+    }
+
+    /// The cached version of the object with this head, whatever its key is.
+    pub fn get_by_identity(&self, head: &Head) -> Option<Interned> {
+        self.state.read().table.find_by_identity(head).map(|entry| entry.interned.clone())
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<(usize, Entry)> {
+        self.state.read().table.find(Key::new(key)).map(|(slot, entry)| (slot, entry.clone()))
+    }
+
+    /// Whether the slot still holds some version of the object that was born then.
+    pub fn has_born(&self, slot: usize, born: u64) -> bool {
+        self.state.read().table.slots.get(slot).is_some_and(|entry| entry.born == born)
+    }
+
+    pub fn chunk(&self, index: usize) -> Option<Arc<Chunk>> {
+        self.state.read().table.slots.chunk(index).cloned()
     }
 
     pub fn len(&self) -> usize {
@@ -91,8 +110,8 @@ impl Cache {
         (state.table.slots.clone(), state.version.clone())
     }
 
-    pub(super) fn index_values(&self, definition: &Definition, raw: &Raw) -> Vec<String> {
-        definition.values(raw).map_err(|error| self.report(error)).unwrap_or_default()
+    pub(super) fn index_values(&self, definition: &Definition, interned: &Interned) -> Vec<String> {
+        definition.values(interned).map_err(|error| self.report(error)).unwrap_or_default()
     }
 
     /// The writer maintains the index from the start, while this call fills in the objects that were there before.
@@ -111,10 +130,10 @@ impl Cache {
         while entries.peek().is_some() {
             let batch = entries.by_ref().take(FILL_BATCH);
             let batch: Vec<_> =
-                batch.map(|(slot, entry)| (slot, entry, self.index_values(&definition, &entry.raw))).collect();
+                batch.map(|(slot, entry)| (slot, entry, self.index_values(&definition, &entry.interned))).collect();
             let table = &mut self.state.write().table;
             for (slot, entry, values) in batch {
-                if table.slots.holds(slot, &entry.raw) {
+                if table.slots.holds(slot, &entry.interned) {
                     table.indexes[position].file(slot, values);
                 }
             }

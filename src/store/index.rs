@@ -1,13 +1,16 @@
 //! Secondary indexes: what they are, and the tables that answer them.
 
-use super::slots::{CHUNK, trim};
+use super::{
+    garbage::Garbage,
+    slots::{CHUNK, trim},
+};
 use crate::{
     error::{Error, catch},
     json::Paths,
-    object::{Field, Object, Raw},
+    object::{Field, Interned, Object},
 };
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     fmt,
     marker::PhantomData,
     sync::{Arc, atomic::AtomicBool},
@@ -16,7 +19,7 @@ use std::{
 /// The name under which [`Index::namespace`] speeds up [`Store::list_in`](super::Store::list_in).
 pub const NAMESPACE_INDEX: &str = "namespace";
 
-type Function = Arc<dyn Fn(&Raw) -> Vec<String> + Send + Sync>;
+type Function = Arc<dyn Fn(&Interned) -> Vec<String> + Send + Sync>;
 
 /// Says under which values an object is found.
 ///
@@ -30,10 +33,15 @@ type Function = Arc<dyn Fn(&Raw) -> Vec<String> + Send + Sync>;
 /// ```
 pub struct Index<K> {
     function: Function,
+    is_by_namespace: bool,
     kind: PhantomData<fn() -> K>,
 }
 
 impl<K> Index<K> {
+    fn of(function: impl Fn(&Interned) -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self { function: Arc::new(function), is_by_namespace: false, kind: PhantomData }
+    }
+
     /// An index from a function, which is called for each version of each object, and again at a relist.
     ///
     /// It runs on the watch and must not block. If it panics, that is reported and the object is not in this index.
@@ -41,22 +49,18 @@ impl<K> Index<K> {
     where
         I: IntoIterator<Item = String>,
     {
-        let function = move |raw: &Raw| function(&Object::new(raw.clone())).into_iter().collect();
-        Self { function: Arc::new(function), kind: PhantomData }
+        Self::of(move |interned| function(&Object::new(interned.clone())).into_iter().collect())
     }
 
     /// By namespace. Cluster-scoped objects are under the empty string.
     pub fn namespace() -> Self {
-        Self { function: Arc::new(|raw| vec![raw.namespace().to_owned()]), kind: PhantomData }
+        Self { is_by_namespace: true, ..Self::of(|interned| vec![interned.namespace().to_owned()]) }
     }
 
     /// By the value of one label.
     pub fn label(key: impl Into<String>) -> Self {
         let key = key.into();
-        Self {
-            function: Arc::new(move |raw| raw.label(&key).into_iter().map(String::from).collect()),
-            kind: PhantomData,
-        }
+        Self::of(move |interned| interned.label(&key).into_iter().map(String::from).collect())
     }
 
     /// By the UID of each owner.
@@ -70,23 +74,24 @@ impl<K> Index<K> {
             Some(text) => text.into_owned(),
             None => String::from_utf8_lossy(&field.to_json()).into_owned(),
         };
-        let values =
-            move |raw: &Raw| raw.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect();
-        Self { function: Arc::new(values), kind: PhantomData }
+        Self::of(move |interned| {
+            interned.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect()
+        })
     }
 
     pub(crate) fn cast<L>(self) -> Index<L> {
-        Index { function: self.function, kind: PhantomData }
+        Index { function: self.function, is_by_namespace: self.is_by_namespace, kind: PhantomData }
     }
 
     pub(crate) fn named(self, name: String) -> Arc<Definition> {
-        Arc::new(Definition { name, function: self.function, is_filled: AtomicBool::new(false) })
+        let Self { function, is_by_namespace, .. } = self;
+        Arc::new(Definition { name, function, is_by_namespace, is_filled: AtomicBool::new(false) })
     }
 }
 
 impl<K> Clone for Index<K> {
     fn clone(&self) -> Self {
-        Self { function: self.function.clone(), kind: PhantomData }
+        Self { function: self.function.clone(), ..*self }
     }
 }
 
@@ -99,15 +104,16 @@ impl<K> fmt::Debug for Index<K> {
 pub(crate) struct Definition {
     pub name: String,
     function: Function,
+    pub(super) is_by_namespace: bool,
     /// Queries see the index only once it covers the objects that were there before it.
     pub(super) is_filled: AtomicBool,
 }
 
 impl Definition {
     /// Calls user code, so no lock may be held.
-    pub fn values(&self, raw: &Raw) -> Result<Vec<String>, Error> {
-        let values = catch(format_args!("the index {:?}", self.name), || (self.function)(raw));
-        let mut values = values.map_err(|error| error.with_key(raw.key()))?;
+    pub fn values(&self, interned: &Interned) -> Result<Vec<String>, Error> {
+        let values = catch(format_args!("the index {:?}", self.name), || (self.function)(interned));
+        let mut values = values.map_err(|error| error.with_key(interned.key()))?;
         values.sort_unstable();
         values.dedup();
         Ok(values)
@@ -119,7 +125,8 @@ pub(crate) type Filing = Vec<Vec<String>>;
 
 #[derive(Default)]
 pub(super) struct IndexTable {
-    slots: HashMap<Arc<str>, BTreeSet<u32>, ahash::RandomState>,
+    /// A tree, since growing a hash table of many values would stop the watch for tens of milliseconds.
+    slots: BTreeMap<Arc<str>, BTreeSet<u32>>,
     /// What each slot is filed under, so that removal needs no second call of the function. It is in chunks, so
     /// that one object in a high slot does not keep room for all below it.
     values: Vec<Option<Box<[Filed; CHUNK]>>>,
@@ -179,9 +186,11 @@ impl IndexTable {
             self.values[slot / CHUNK] = None;
             trim(&mut self.values, Option::is_none);
         }
-        if self.slots.len() <= self.slots.capacity() / 8 {
-            self.slots.shrink_to(self.slots.len() * 2);
-        }
+    }
+
+    pub fn discard(self, garbage: &mut Garbage) {
+        garbage.add(self.values, CHUNK);
+        garbage.add(self.slots.into_values().flatten(), 1);
     }
 
     fn insert(&mut self, slot: usize, value: String) -> Arc<str> {

@@ -1,6 +1,8 @@
 //! The cache of one collection: keys, indexes, selectors, and the reads on top of them.
 
 mod cache;
+mod finder;
+mod garbage;
 mod index;
 mod key;
 mod selector;
@@ -13,7 +15,8 @@ pub(crate) use cache::Cache;
 pub use index::{Index, NAMESPACE_INDEX};
 pub use key::{object_key, split_key};
 pub use selector::Selector;
-pub(crate) use slots::{CHUNK, Entry, Slots};
+pub(crate) use selector::name_selector;
+pub(crate) use slots::{CHUNK, Chunk, Entry, Slots};
 pub(crate) use table::Key;
 #[cfg(feature = "runtime")]
 pub(crate) use working_set::{Cold, Decode};
@@ -21,7 +24,7 @@ pub(crate) use writer::Writer;
 
 use crate::{
     error::Error,
-    object::{Decoded, Object, Raw, Stored, decode_stored},
+    object::{Decoded, Interned, Object, Stored, decode_stored},
 };
 use serde::de::DeserializeOwned;
 use std::{any::Any, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc, time::Duration};
@@ -90,7 +93,7 @@ impl<K> Store<K> {
 
     /// Every key.
     pub fn keys(&self) -> Vec<String> {
-        self.cache.snapshot().iter().map(|(_, entry)| entry.raw.key().to_owned()).collect()
+        self.cache.snapshot().iter().map(|(_, entry)| entry.interned.key().to_owned()).collect()
     }
 
     /// The objects whose labels match.
@@ -102,16 +105,27 @@ impl<K> Store<K> {
     ///
     /// This scans the store, unless it has [`Index::namespace`] under the name [`NAMESPACE_INDEX`].
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
-        let is_wanted = |raw: &&Raw| {
-            (namespace.is_empty() || raw.namespace() == namespace) && selector.matches_labels(|key| raw.label(key))
+        let is_wanted = |interned: &&Interned| {
+            (namespace.is_empty() || interned.namespace() == namespace)
+                && selector.matches_labels(|key| interned.label(key))
         };
+        let is_indexed =
+            || self.cache.state.read().index(NAMESPACE_INDEX).is_ok_and(|(index, _)| index.is_by_namespace);
         if !namespace.is_empty()
+            && is_indexed()
             && let Ok(mut objects) = self.by_index(NAMESPACE_INDEX, namespace)
         {
-            objects.retain(|object| is_wanted(&&object.raw));
+            objects.retain(|object| is_wanted(&&object.interned));
             return objects;
         }
-        self.cache.snapshot().iter().map(|(_, entry)| &entry.raw).filter(is_wanted).cloned().map(Object::new).collect()
+        self.cache
+            .snapshot()
+            .iter()
+            .map(|(_, entry)| &entry.interned)
+            .filter(is_wanted)
+            .cloned()
+            .map(Object::new)
+            .collect()
     }
 
     /// The resourceVersion of the last change, snapshot or bookmark that the contents reflect.
@@ -154,7 +168,7 @@ impl<K> Store<K> {
 
     pub(crate) fn index_values_of(&self, index: &str, object: &Object<K>) -> Result<Vec<String>, Error> {
         let definition = self.cache.state.read().index(index)?.0.clone();
-        definition.values(&object.raw)
+        definition.values(&object.interned)
     }
 
     /// The keys under one value of an index, sorted.

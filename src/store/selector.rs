@@ -4,13 +4,15 @@ use crate::{
     error::{Error, ErrorKind},
     object::Object,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube_client::core::{self, Expression};
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 /// A label selector.
 ///
-/// Parse one from text, or convert kube's `Selector` or the API's `LabelSelector`.
+/// Parse one from text, or convert kube's `Selector` or the API's `LabelSelector`. Keys and values are checked as
+/// Kubernetes checks them, so text from a custom resource cannot turn into selector syntax. kube's own `Selector` makes
+/// no such check: convert it to this one before you pass it to `labels`.
 ///
 /// ```
 /// # use kube_informer::Selector;
@@ -71,7 +73,6 @@ impl fmt::Display for Selector {
             match test {
                 Test::In(values) if values.len() == 1 => write!(f, "{key}={}", list(values)),
                 Test::NotIn(values) if values.len() == 1 => write!(f, "{key}!={}", list(values)),
-                Test::In(values) if values.is_empty() => write!(f, "{key},!{key}"),
                 Test::In(values) => write!(f, "{key} in ({})", list(values)),
                 Test::NotIn(values) => write!(f, "{key} notin ({})", list(values)),
                 Test::Exists => write!(f, "{key}"),
@@ -154,28 +155,62 @@ fn label_value(text: &str) -> Result<String, String> {
     if is_valid { Ok(text.to_owned()) } else { Err(format!("{text:?} is not a label value")) }
 }
 
+/// One that Kubernetes would refuse, for a malformed key or value or an empty set, [matches nothing](Self::nothing).
 impl From<core::Selector> for Selector {
     fn from(selector: core::Selector) -> Self {
-        let requirements = selector.into_iter().filter_map(|expression| {
-            Some(match expression {
-                Expression::NotIn(_, values) if values.is_empty() => return None,
-                Expression::In(key, values) => (key, Test::In(values)),
-                Expression::NotIn(key, values) => (key, Test::NotIn(values)),
-                Expression::Equal(key, value) => (key, Test::In([value].into())),
-                Expression::NotEqual(key, value) => (key, Test::NotIn([value].into())),
-                Expression::Exists(key) => (key, Test::Exists),
-                Expression::DoesNotExist(key) => (key, Test::Absent),
-            })
-        });
-        Self(requirements.collect())
+        Self::unchecked(selector).checked().unwrap_or_else(|_| Self::nothing())
     }
 }
 
+/// It fails with [`ErrorKind::InvalidInput`] where Kubernetes would refuse the selector.
 impl TryFrom<LabelSelector> for Selector {
     type Error = Error;
 
     fn try_from(selector: LabelSelector) -> Result<Self, Error> {
-        let converted = core::Selector::try_from(selector);
-        converted.map(Self::from).map_err(|error| Error::new(ErrorKind::InvalidInput, error.to_string()))
+        let invalid = |problem| Error::new(ErrorKind::InvalidInput, format!("not a valid label selector: {problem}"));
+        let has_stray_values = |requirement: &&LabelSelectorRequirement| {
+            matches!(&*requirement.operator, "Exists" | "DoesNotExist")
+                && requirement.values.iter().flatten().count() > 0
+        };
+        if let Some(LabelSelectorRequirement { key, operator, .. }) =
+            selector.match_expressions.iter().flatten().find(has_stray_values)
+        {
+            return Err(invalid(format!("{operator} takes no values, and {key:?} has some")));
+        }
+        let converted = core::Selector::try_from(selector).map_err(|error| invalid(error.to_string()))?;
+        Self::unchecked(converted).checked().map_err(invalid)
     }
+}
+
+impl Selector {
+    /// Matches what kube's selector matches. It must not be sent to a server.
+    pub(crate) fn unchecked(selector: core::Selector) -> Self {
+        let requirement = |expression| match expression {
+            Expression::In(key, values) => (key, Test::In(values)),
+            Expression::NotIn(key, values) => (key, Test::NotIn(values)),
+            Expression::Equal(key, value) => (key, Test::In([value].into())),
+            Expression::NotEqual(key, value) => (key, Test::NotIn([value].into())),
+            Expression::Exists(key) => (key, Test::Exists),
+            Expression::DoesNotExist(key) => (key, Test::Absent),
+        };
+        Self(selector.into_iter().map(requirement).collect())
+    }
+
+    fn checked(self) -> Result<Self, String> {
+        for (key, test) in &self.0 {
+            label_key(key)?;
+            if let Test::In(values) | Test::NotIn(values) = test {
+                if values.is_empty() {
+                    return Err(format!("the set of values for {key:?} is empty"));
+                }
+                values.iter().try_for_each(|value| label_value(value).map(drop))?;
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// A field selector for one name, whatever characters it has.
+pub(crate) fn name_selector(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }

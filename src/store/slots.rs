@@ -1,91 +1,153 @@
 //! The objects of a store by slot number, with snapshots that cost nothing until something changes.
+//!
+//! Slots lie in chunks, and chunks in groups. A write copies only the chunk and the group that it touches, and two
+//! snapshots are compared by stepping over the groups and chunks that they share. So neither costs much more in a
+//! large store than in a small one.
 
-use crate::object::Raw;
+use crate::object::Interned;
 use std::sync::Arc;
 
+/// Slots in a chunk.
 pub(crate) const CHUNK: usize = 64;
+/// Chunks in a group.
+const GROUP: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub raw: Raw,
+    pub interned: Interned,
     /// Rises with each key or UID that enters the store, and stays the same across updates.
     pub born: u64,
 }
 
 pub(crate) type Chunk = [Option<Entry>; CHUNK];
+type Group = [Option<Arc<Chunk>>; GROUP];
 
-/// A clone is a snapshot: a write copies the one chunk that it touches, if that is shared.
+/// A clone is a snapshot. No chunk or group is empty.
 #[derive(Clone, Default)]
-pub(crate) struct Slots(Arc<Vec<Option<Arc<Chunk>>>>);
+pub(crate) struct Slots(Arc<Vec<Option<Arc<Group>>>>);
+
+fn address<T>(shared: Option<&Arc<T>>) -> Option<*const T> {
+    shared.map(Arc::as_ptr)
+}
 
 impl Slots {
+    /// No chunk at or above this index is in use.
+    pub fn chunks(&self) -> usize {
+        let in_last = self.0.last().and_then(|group| group.as_ref()?.iter().rposition(Option::is_some));
+        in_last.map_or(0, |last| (self.0.len() - 1) * GROUP + last + 1)
+    }
+
     /// No slot at or above this is in use.
     pub fn span(&self) -> usize {
-        self.0.len() * CHUNK
+        self.chunks() * CHUNK
     }
 
     #[inline]
-    fn chunk(&self, slot: usize) -> Option<&Arc<Chunk>> {
-        self.0.get(slot / CHUNK)?.as_ref()
+    fn group(&self, group: usize) -> Option<&Arc<Group>> {
+        self.0.get(group)?.as_ref()
+    }
+
+    #[inline]
+    pub fn chunk(&self, index: usize) -> Option<&Arc<Chunk>> {
+        self.group(index / GROUP)?[index % GROUP].as_ref()
     }
 
     #[inline]
     pub fn get(&self, slot: usize) -> Option<&Entry> {
-        self.chunk(slot)?[slot % CHUNK].as_ref()
+        self.chunk(slot / CHUNK)?[slot % CHUNK].as_ref()
     }
 
     /// Whether the slot holds this very version.
-    pub fn holds(&self, slot: usize, raw: &Raw) -> bool {
-        self.get(slot).is_some_and(|entry| Raw::ptr_eq(&entry.raw, raw))
+    pub fn holds(&self, slot: usize, interned: &Interned) -> bool {
+        self.get(slot).is_some_and(|entry| Interned::ptr_eq(&entry.interned, interned))
     }
 
     pub fn set(&mut self, slot: usize, entry: Option<Entry>) -> Option<Entry> {
         let is_removal = entry.is_none();
-        let chunk = Arc::make_mut(self.chunk_mut(slot).get_or_insert_with(|| Arc::new([const { None }; CHUNK])));
-        let previous = std::mem::replace(&mut chunk[slot % CHUNK], entry);
+        if is_removal {
+            self.get(slot)?;
+        }
+        let chunk = self.chunk_mut(slot / CHUNK).get_or_insert_with(|| Arc::new([const { None }; CHUNK]));
+        let previous = std::mem::replace(&mut Arc::make_mut(chunk)[slot % CHUNK], entry);
         if is_removal && chunk.iter().all(Option::is_none) {
-            *self.chunk_mut(slot) = None;
-            trim(Arc::make_mut(&mut self.0), Option::is_none);
+            self.set_chunk(slot / CHUNK, None);
         }
         previous
     }
 
-    fn chunk_mut(&mut self, slot: usize) -> &mut Option<Arc<Chunk>> {
-        let chunks = Arc::make_mut(&mut self.0);
-        if chunks.len() <= slot / CHUNK {
-            chunks.resize(slot / CHUNK + 1, None);
+    fn chunk_mut(&mut self, index: usize) -> &mut Option<Arc<Chunk>> {
+        let groups = Arc::make_mut(&mut self.0);
+        if groups.len() <= index / GROUP {
+            groups.resize(index / GROUP + 1, None);
         }
-        &mut chunks[slot / CHUNK]
+        let group = groups[index / GROUP].get_or_insert_with(|| Arc::new([const { None }; GROUP]));
+        &mut Arc::make_mut(group)[index % GROUP]
     }
 
-    /// Whether both are known, without looking inside, to agree on the slot's whole chunk.
-    pub fn shares_chunk(&self, other: &Self, slot: usize) -> bool {
-        self.chunk(slot).map(Arc::as_ptr) == other.chunk(slot).map(Arc::as_ptr)
+    /// Returns the chunk that was there.
+    pub fn set_chunk(&mut self, index: usize, chunk: Option<Arc<Chunk>>) -> Option<Arc<Chunk>> {
+        debug_assert!(chunk.as_ref().is_none_or(|chunk| chunk.iter().any(Option::is_some)));
+        if chunk.is_some() {
+            return std::mem::replace(self.chunk_mut(index), chunk);
+        }
+        self.chunk(index)?;
+        let previous = self.chunk_mut(index).take();
+        let groups = Arc::make_mut(&mut self.0);
+        groups[index / GROUP].take_if(|group| group.iter().all(Option::is_none));
+        trim(groups, Option::is_none);
+        previous
     }
 
-    /// Gives up its own copy of the slot's chunk, if that of `other` holds the same.
-    pub fn share_chunk_if_equal(&mut self, other: &Self, slot: usize) {
-        let version = |entry: &Option<Entry>| entry.as_ref().map(|entry| Raw::as_ptr(&entry.raw));
-        if let Some((ours, theirs)) = self.chunk(slot).zip(other.chunk(slot))
-            && ours.iter().map(version).eq(theirs.iter().map(version))
-        {
-            *self.chunk_mut(slot) = Some(Arc::clone(theirs));
+    /// The first chunk from `start` on that the two are not known to agree on without looking inside.
+    pub fn next_unshared(&self, other: &Self, start: usize) -> Option<usize> {
+        let groups = start / GROUP..self.0.len().max(other.0.len());
+        let unshared = groups.filter(|&group| address(self.group(group)) != address(other.group(group)));
+        let mut chunks = unshared.flat_map(|group| start.max(group * GROUP)..(group + 1) * GROUP);
+        chunks.find(|&index| address(self.chunk(index)) != address(other.chunk(index)))
+    }
+
+    /// Takes the chunk of `other` if that holds the same versions, and returns its own copy.
+    pub fn share_if_equal(&mut self, other: &Self, index: usize) -> Option<Arc<Chunk>> {
+        let version = |entry: &Option<Entry>| address(entry.as_ref().map(|entry| &entry.interned));
+        let (ours, theirs) = self.chunk(index).zip(other.chunk(index))?;
+        if !ours.iter().map(version).eq(theirs.iter().map(version)) {
+            return None;
         }
+        let copy = self.set_chunk(index, Some(theirs.clone()));
+        let (ours, theirs) = self.group(index / GROUP).zip(other.group(index / GROUP))?;
+        if ours.iter().zip(&**theirs).all(|(ours, theirs)| address(ours.as_ref()) == address(theirs.as_ref())) {
+            Arc::make_mut(&mut self.0)[index / GROUP] = Some(theirs.clone());
+        }
+        copy
+    }
+
+    fn indexed_chunks(&self) -> impl Iterator<Item = (usize, &Arc<Chunk>)> {
+        let groups = self.0.iter().enumerate().filter_map(|(index, group)| Some((index * GROUP, group.as_deref()?)));
+        groups
+            .flat_map(|(start, group)| (start..).zip(group).filter_map(|(index, chunk)| Some((index, chunk.as_ref()?))))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Entry)> {
-        let chunks = self.0.iter().enumerate().filter_map(|(index, chunk)| Some((index * CHUNK, chunk.as_deref()?)));
-        chunks.flat_map(|(start, chunk)| (start..).zip(chunk).filter_map(|(slot, entry)| Some((slot, entry.as_ref()?))))
+        self.indexed_chunks().flat_map(|(index, chunk)| entries(index, chunk))
+    }
+
+    /// The entries of one chunk.
+    pub fn iter_chunk(&self, index: usize) -> impl Iterator<Item = (usize, &Entry)> {
+        self.chunk(index).into_iter().flat_map(move |chunk| entries(index, chunk))
     }
 
     pub fn last(&self) -> Option<&Entry> {
-        self.0.last()?.as_ref()?.iter().rev().flatten().next()
+        self.chunk(self.chunks().checked_sub(1)?)?.iter().rev().flatten().next()
     }
 
     /// The chunks, so that they can be dropped a few at a time.
-    pub fn into_chunks(self) -> impl Iterator<Item = Arc<Chunk>> {
-        Arc::unwrap_or_clone(self.0).into_iter().flatten()
+    pub fn into_chunks(self) -> Vec<Arc<Chunk>> {
+        self.indexed_chunks().map(|(_, chunk)| chunk.clone()).collect()
     }
+}
+
+fn entries(index: usize, chunk: &Chunk) -> impl Iterator<Item = (usize, &Entry)> {
+    (index * CHUNK..).zip(chunk).filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)))
 }
 
 /// Removes the vacant items at the end, and gives the memory back once most of it is spare.

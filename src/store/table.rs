@@ -1,10 +1,12 @@
 //! One generation of a store: its objects, their keys and their indexes.
 
 use super::{
+    finder::Finder,
+    garbage::Garbage,
     index::{Filing, IndexTable},
     slots::{CHUNK, Entry, Slots, trim},
 };
-use hashbrown::HashTable;
+use crate::{object::Stored, wire::Head};
 use std::{
     collections::BTreeSet,
     hash::{BuildHasher, Hasher},
@@ -42,22 +44,12 @@ impl<'a> Key<'a> {
     }
 }
 
-/// The hash is kept so that growing the table does not visit every object.
-#[derive(Clone, Copy)]
-struct KeyedSlot {
-    hash: u32,
-    slot: u32,
-}
-
-/// hashbrown reads both ends of a hash.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 #[derive(Default)]
 pub(crate) struct Table {
     pub slots: Slots,
-    keys: HashTable<KeyedSlot>,
+    keys: Finder,
+    /// By namespace, name and UID. Only objects whose key is not the default one are in it.
+    identities: Finder,
     hasher: ahash::RandomState,
     /// For each chunk, a bit for each slot in use; and the chunks that are not full.
     occupied: Vec<u64>,
@@ -83,10 +75,26 @@ impl Table {
 
     #[inline]
     pub fn find(&self, key: Key<'_>) -> Option<(usize, &Entry)> {
-        let hash = self.hash(key);
-        self.keys.iter_hash(widen(hash)).filter(|keyed| keyed.hash == hash).find_map(|keyed| {
-            let entry = self.slots.get(keyed.slot as usize)?;
-            key.matches(entry.raw.key_bytes()).then_some((keyed.slot as usize, entry))
+        self.keys.candidates(self.hash(key)).find_map(|slot| {
+            let entry = self.slots.get(slot)?;
+            key.matches(entry.interned.key_bytes()).then_some((slot, entry))
+        })
+    }
+
+    fn identity_hash(&self, namespace: &str, name: &str, uid: &str) -> u32 {
+        self.hasher.hash_one((namespace, name, uid)) as u32
+    }
+
+    fn custom_identity_hash(&self, object: &Stored) -> Option<u32> {
+        object.has_custom_key().then(|| self.identity_hash(object.namespace(), object.name(), &object.uid()))
+    }
+
+    /// A version of the object with this head, whatever its key is.
+    pub fn find_by_identity(&self, head: &Head) -> Option<&Entry> {
+        let custom = self.identities.candidates(self.identity_hash(head.namespace(), head.name(), head.uid()));
+        let default = self.find(Key::new(head.key().as_bytes())).map(|(_, entry)| entry);
+        default.into_iter().chain(custom.filter_map(|slot| self.slots.get(slot))).find(|Entry { interned, .. }| {
+            (interned.namespace(), interned.name(), &*interned.uid()) == (head.namespace(), head.name(), head.uid())
         })
     }
 
@@ -103,8 +111,7 @@ impl Table {
     /// The slot must be free, or hold the same key.
     pub(super) fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Option<Entry> {
         if self.is_free(slot) {
-            let keyed = KeyedSlot { hash: self.hash(Key::new(entry.raw.key_bytes())), slot: slot as u32 };
-            self.keys.insert_unique(widen(keyed.hash), keyed, |keyed| widen(keyed.hash));
+            self.keys.insert(self.hash(Key::new(entry.interned.key_bytes())), slot);
             while self.occupied.len() <= slot / CHUNK {
                 self.with_room.insert(self.occupied.len());
                 self.occupied.push(0);
@@ -114,20 +121,17 @@ impl Table {
                 self.with_room.remove(&(slot / CHUNK));
             }
         }
+        let old_identity = self.slots.get(slot).and_then(|old| self.custom_identity_hash(&old.interned));
+        self.refile_identity(slot, old_identity, self.custom_identity_hash(&entry.interned));
         self.indexes.iter_mut().zip(filing).for_each(|(index, values)| index.file(slot, values));
-        self.json_bytes += entry.raw.json_len();
-        self.slots.set(slot, Some(entry)).inspect(|previous| self.json_bytes -= previous.raw.json_len())
+        self.json_bytes += entry.interned.json_len();
+        self.slots.set(slot, Some(entry)).inspect(|previous| self.json_bytes -= previous.interned.json_len())
     }
 
     pub(super) fn remove(&mut self, slot: usize) -> Option<Entry> {
         let entry = self.slots.set(slot, None)?;
-        let hash = self.hash(Key::new(entry.raw.key_bytes()));
-        if let Ok(keyed) = self.keys.find_entry(widen(hash), |keyed| keyed.slot as usize == slot) {
-            keyed.remove();
-        }
-        if self.keys.len() <= self.keys.num_buckets() / 8 {
-            self.keys.shrink_to(self.keys.len() * 2, |keyed| widen(keyed.hash));
-        }
+        self.keys.remove(self.hash(Key::new(entry.interned.key_bytes())), slot);
+        self.refile_identity(slot, self.custom_identity_hash(&entry.interned), None);
         self.occupied[slot / CHUNK] &= !(1 << (slot % CHUNK));
         self.with_room.insert(slot / CHUNK);
         trim(&mut self.occupied, |&bits| bits == 0);
@@ -135,7 +139,19 @@ impl Table {
             self.with_room.pop_last();
         }
         self.indexes.iter_mut().for_each(|index| index.file(slot, Vec::new()));
-        self.json_bytes -= entry.raw.json_len();
+        self.json_bytes -= entry.interned.json_len();
         Some(entry)
+    }
+
+    fn refile_identity(&mut self, slot: usize, old: Option<u32>, new: Option<u32>) {
+        if old != new {
+            old.into_iter().for_each(|hash| self.identities.remove(hash, slot));
+            new.into_iter().for_each(|hash| self.identities.insert(hash, slot));
+        }
+    }
+
+    pub(super) fn discard(self, garbage: &mut Garbage) {
+        garbage.add(self.slots.into_chunks(), 2 * CHUNK);
+        self.indexes.into_iter().for_each(|index| index.discard(garbage));
     }
 }

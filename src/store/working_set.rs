@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    object::{Decoded, Raw, Stored},
+    object::{Decoded, Interned, Stored},
 };
 use std::{
     convert::Infallible,
@@ -91,7 +91,7 @@ impl WorkingSet {
     }
 
     pub fn invalidate_changed(&mut self, old: &Slots, new: &Slots) -> Vec<Decoded> {
-        let is_changed = |&slot: &usize| !old.get(slot).is_some_and(|entry| new.holds(slot, &entry.raw));
+        let is_changed = |&slot: &usize| !old.get(slot).is_some_and(|entry| new.holds(slot, &entry.interned));
         (0..self.cells.len()).filter(is_changed).filter_map(|slot| self.invalidate(slot)).collect()
     }
 
@@ -126,12 +126,12 @@ impl WorkingSet {
 /// An object that has no decoded copy at hand.
 pub(crate) struct Cold {
     slot: usize,
-    pub raw: Raw,
+    pub interned: Interned,
 }
 
 impl Cold {
     fn new(slot: usize, entry: &Entry) -> Self {
-        Self { slot, raw: entry.raw.clone() }
+        Self { slot, interned: entry.interned.clone() }
     }
 }
 
@@ -141,10 +141,10 @@ impl Cache {
     pub fn get_decoded(&self, key: Key<'_>, decode: Decode, counts_as_read: bool) -> Option<Result<Decoded, Error>> {
         let state = self.state.read();
         let (slot, entry) = state.table.find(key)?;
-        let Some(copy) = state.decoded.copy(slot, counts_as_read).or_else(|| entry.raw.pinned()).cloned() else {
+        let Some(copy) = state.decoded.copy(slot, counts_as_read).or_else(|| entry.interned.pinned()).cloned() else {
             let cold = Cold::new(slot, entry);
             drop(state);
-            return Some(if counts_as_read { self.read_cold(&cold, decode) } else { decode(&cold.raw) });
+            return Some(if counts_as_read { self.read_cold(&cold, decode) } else { decode(&cold.interned) });
         };
         if !state.decoded.has_timer && state.decoded.is_due() {
             drop(state);
@@ -160,7 +160,7 @@ impl Cache {
     #[cfg(feature = "runtime")]
     pub fn scan_decoded<T>(
         &self,
-        is_wanted: impl Fn(&Raw) -> bool,
+        is_wanted: impl Fn(&Interned) -> bool,
         convert: impl Fn(Decoded) -> Option<T>,
     ) -> (Vec<T>, Vec<Cold>) {
         if self.state.read().decoded.is_due() {
@@ -168,22 +168,24 @@ impl Cache {
         }
         let state = self.state.read();
         let (mut hot, mut cold) = (Vec::with_capacity(state.table.len()), Vec::new());
-        state.table.slots.iter().filter(|(_, entry)| is_wanted(&entry.raw)).for_each(|(slot, entry)| {
-            match state.decoded.copy(slot, true).or_else(|| entry.raw.pinned()) {
-                Some(copy) => hot.extend(convert(copy.clone())),
-                None => cold.push(Cold::new(slot, entry)),
-            }
+        state.table.slots.iter().filter(|(_, entry)| is_wanted(&entry.interned)).for_each(|(slot, entry)| match state
+            .decoded
+            .copy(slot, true)
+            .or_else(|| entry.interned.pinned())
+        {
+            Some(copy) => hot.extend(convert(copy.clone())),
+            None => cold.push(Cold::new(slot, entry)),
         });
         (hot, cold)
     }
 
     /// Decodes an object, and keeps the copy if it is read repeatedly.
     pub fn read_cold(&self, cold: &Cold, decode: Decode) -> Result<Decoded, Error> {
-        let copy = decode(&cold.raw)?;
+        let copy = decode(&cold.interned)?;
         let mut state = self.state.write();
         let expired = state.decoded.expire_if_due();
         let was_idle = state.decoded.next_tick.is_none();
-        if state.table.slots.holds(cold.slot, &cold.raw) {
+        if state.table.slots.holds(cold.slot, &cold.interned) {
             state.decoded.note_read(cold.slot, &copy);
         }
         drop(state);

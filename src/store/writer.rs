@@ -2,12 +2,16 @@
 
 use super::{
     cache::Cache,
+    garbage::Garbage,
     index::{Definition, Filing, IndexTable},
-    slots::{Chunk, Entry},
+    slots::{CHUNK, Entry, Slots},
     table::{Key, Table},
 };
-use crate::object::{Decoded, Raw};
+use crate::object::{Decoded, Interned};
 use std::sync::Arc;
+
+/// A decoded object is about this many allocations.
+const DECODED_WEIGHT: usize = 32;
 
 /// An index was added since the writer last looked. Prepare again.
 pub(crate) struct IndexAdded;
@@ -18,9 +22,7 @@ pub(crate) struct Writer {
     births: u64,
     largest: usize,
     staging: Option<Staging>,
-    /// What snapshots have made obsolete. Freeing a large store at once would block the runtime.
-    old_chunks: Vec<Arc<Chunk>>,
-    old_decoded: Vec<Decoded>,
+    garbage: Garbage,
 }
 
 /// Keys stay in the slots that they have in the live table, so two generations can be compared slot by slot.
@@ -29,37 +31,41 @@ struct Staging {
     table: Table,
     /// No slot below this is free in both tables.
     next_slot: usize,
-    latest: Option<Raw>,
+    latest: Option<Interned>,
+    /// The first of the indexes that were added after some objects had been staged.
+    first_late_index: Option<usize>,
+    /// How many chunks [`Writer::finish_staging`] has dealt with.
+    finished_chunks: usize,
 }
 
 impl Writer {
     pub fn new(cache: Arc<Cache>) -> Self {
-        let (old_chunks, old_decoded) = Default::default();
-        Self { cache, definitions: Vec::new(), births: 0, largest: 0, staging: None, old_chunks, old_decoded }
+        Self { cache, definitions: Vec::new(), births: 0, largest: 0, staging: None, garbage: Garbage::default() }
     }
 
     pub fn cache(&self) -> &Cache {
         &self.cache
     }
 
-    pub fn find(&self, key: &[u8]) -> Option<(usize, Entry)> {
-        self.cache.state.read().table.find(Key::new(key)).map(|(slot, entry)| (slot, entry.clone()))
+    /// Where the next new key goes.
+    pub fn free_slot(&self) -> usize {
+        self.cache.state.read().table.lowest_free()
     }
 
     /// The object that a new version under this key is most like.
-    pub fn similar(&self, key: &str) -> Option<Raw> {
+    pub fn similar(&self, key: &str) -> Option<Interned> {
         let table = &self.cache.state.read().table;
-        let previous = table.find(Key::new(key.as_bytes())).map(|(_, entry)| &entry.raw);
+        let previous = table.find(Key::new(key.as_bytes())).map(|(_, entry)| &entry.interned);
         let neighbour = || self.staging.as_ref().and_then(|staging| staging.latest.as_ref());
-        previous.or_else(neighbour).or_else(|| Some(&table.slots.last()?.raw)).cloned()
+        previous.or_else(neighbour).or_else(|| Some(&table.slots.last()?.interned)).cloned()
     }
 
     /// An update continues the history of the entry before it; a new key or UID starts one.
-    pub fn entry(&mut self, raw: Raw, previous: Option<&Entry>) -> Entry {
-        let born = previous.filter(|previous| previous.raw.has_uid_of(&raw)).map(|previous| previous.born);
+    pub fn entry(&mut self, interned: Interned, previous: Option<&Entry>) -> Entry {
+        let born = previous.filter(|previous| previous.interned.has_uid_of(&interned)).map(|previous| previous.born);
         self.births += u64::from(born.is_none());
-        self.largest = self.largest.max(raw.json_len());
-        Entry { raw, born: born.unwrap_or(self.births) }
+        self.largest = self.largest.max(interned.json_len());
+        Entry { interned, born: born.unwrap_or(self.births) }
     }
 
     /// No object in the store has longer JSON.
@@ -68,32 +74,31 @@ impl Writer {
     }
 
     /// Runs the index functions, so no lock may be held.
-    pub fn prepare(&self, raw: &Raw) -> Filing {
-        self.definitions.iter().map(|definition| self.cache.index_values(definition, raw)).collect()
+    pub fn prepare(&self, interned: &Interned) -> Filing {
+        self.definitions.iter().map(|definition| self.cache.index_values(definition, interned)).collect()
     }
 
-    /// Puts an entry in the slot of its key, or in a free one, and returns the slot.
-    pub fn put(&mut self, slot: Option<usize>, entry: Entry, filing: Filing) -> Result<usize, IndexAdded> {
+    /// Puts an entry in the slot of its key, or in a free one.
+    pub fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Result<(), IndexAdded> {
         let mut state = self.cache.state.write();
         if filing.len() != state.definitions.len() {
             self.definitions = state.definitions.clone();
             return Err(IndexAdded);
         }
-        let slot = slot.unwrap_or_else(|| state.table.lowest_free());
-        set_version(&mut state.version, entry.raw.version());
+        set_version(&mut state.version, entry.interned.version());
         state.table.put(slot, entry, filing);
         state.births = self.births;
-        self.old_decoded.extend(state.decoded.invalidate(slot));
-        self.old_decoded.extend(state.decoded.expire_if_due());
-        Ok(slot)
+        discard(&mut self.garbage, state.decoded.invalidate(slot));
+        discard(&mut self.garbage, state.decoded.expire_if_due());
+        Ok(())
     }
 
     pub fn remove(&mut self, slot: usize, version: &str) {
         let mut state = self.cache.state.write();
         set_version(&mut state.version, version);
         state.table.remove(slot);
-        self.old_decoded.extend(state.decoded.forget(slot));
-        self.old_decoded.extend(state.decoded.expire_if_due());
+        discard(&mut self.garbage, state.decoded.forget(slot));
+        discard(&mut self.garbage, state.decoded.expire_if_due());
     }
 
     pub fn set_version(&mut self, version: &str) {
@@ -103,21 +108,23 @@ impl Writer {
     /// Forgets what has been staged.
     pub fn abandon_snapshot(&mut self) {
         if let Some(staging) = self.staging.take() {
-            self.old_chunks.extend(staging.table.slots.into_chunks());
+            staging.table.discard(&mut self.garbage);
         }
     }
 
     /// Adds an object to the next snapshot. If it equals the cached one, that is kept instead.
-    pub fn stage(&mut self, raw: Raw) {
-        let live = self.find(raw.key_bytes());
+    pub fn stage(&mut self, interned: Interned) {
+        let live = self.cache.find(interned.key_bytes());
         let entry = match &live {
-            Some((_, live)) if Raw::ptr_eq(&live.raw, &raw) || live.raw.is_equal(&raw) => live.clone(),
-            _ => self.entry(raw, live.as_ref().map(|(_, live)| live)),
+            Some((_, live)) if Interned::ptr_eq(&live.interned, &interned) || live.interned.is_equal(&interned) => {
+                live.clone()
+            }
+            _ => self.entry(interned, live.as_ref().map(|(_, live)| live)),
         };
-        self.index_staged();
-        let filing = self.prepare(&entry.raw);
+        self.adopt_new_indexes();
+        let filing = self.prepare(&entry.interned);
         let staging = self.staging.get_or_insert_default();
-        let staged = staging.table.find(Key::new(entry.raw.key_bytes())).map(|(slot, _)| slot);
+        let staged = staging.table.find(Key::new(entry.interned.key_bytes())).map(|(slot, _)| slot);
         let slot =
             staged.or(live.map(|(slot, _)| slot).filter(|&slot| staging.table.is_free(slot))).unwrap_or_else(|| {
                 let live = &self.cache.state.read().table;
@@ -126,7 +133,7 @@ impl Writer {
                 }
                 staging.next_slot
             });
-        staging.latest = Some(entry.raw.clone());
+        staging.latest = Some(entry.interned.clone());
         staging.table.put(slot, entry, filing);
     }
 
@@ -138,53 +145,67 @@ impl Writer {
         }
     }
 
-    /// Brings the staged objects into any index that they are not in yet. No lock may be held.
-    pub fn index_staged(&mut self) {
+    fn adopt_new_indexes(&mut self) {
         {
             let state = self.cache.state.read();
             self.definitions.extend_from_slice(&state.definitions[self.definitions.len()..]);
         }
-        let table = &mut self.staging.get_or_insert_default().table;
-        for definition in &self.definitions[table.indexes.len()..] {
-            let mut index = IndexTable::default();
-            table
-                .slots
-                .iter()
-                .for_each(|(slot, entry)| index.file(slot, self.cache.index_values(definition, &entry.raw)));
-            table.indexes.push(index);
+        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
+        if table.indexes.len() < self.definitions.len() && table.len() > 0 {
+            first_late_index.get_or_insert(table.indexes.len());
+            *finished_chunks = 0;
         }
+        table.indexes.resize_with(self.definitions.len(), IndexTable::default);
     }
 
-    /// Makes the staged objects the contents of the cache. Call [`Self::index_staged`] first. Returns the old table,
-    /// for [`Self::retire`].
-    pub fn commit(&mut self, version: &str) -> Result<Table, IndexAdded> {
-        let state = &mut *self.cache.state.write();
+    /// Gets the staged objects ready for [`Self::commit`], and returns them once they are. Each chunk is brought into
+    /// the indexes that came late, and if it is unchanged it is shared with the live table, which spares listeners a
+    /// look inside. Work is taken from `budget`, one unit being a call of user code. No lock may be held.
+    pub fn finish_staging(&mut self, budget: &mut usize) -> Option<Slots> {
+        self.adopt_new_indexes();
+        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
+        let late = first_late_index.unwrap_or(self.definitions.len());
+        let (live, mut copies) = (self.cache.snapshot(), Vec::new());
+        while *finished_chunks < table.slots.chunks() && *budget > 0 {
+            for (index, definition) in table.indexes[late..].iter_mut().zip(&self.definitions[late..]) {
+                for (slot, entry) in table.slots.iter_chunk(*finished_chunks) {
+                    index.file(slot, self.cache.index_values(definition, &entry.interned));
+                }
+            }
+            copies.extend(table.slots.share_if_equal(&live, *finished_chunks));
+            *finished_chunks += 1;
+            *budget = budget.saturating_sub(1 + CHUNK * (self.definitions.len() - late));
+        }
+        self.garbage.add(copies, CHUNK);
+        (*finished_chunks >= table.slots.chunks()).then(|| table.slots.clone())
+    }
+
+    /// Makes the staged objects the contents of the cache, and returns what was there.
+    pub fn commit(&mut self, version: &str) -> Result<Slots, IndexAdded> {
+        let mut state = self.cache.state.write();
         let is_indexed = |staging: &mut Staging| staging.table.indexes.len() == state.definitions.len();
         let staging = self.staging.take_if(is_indexed).ok_or(IndexAdded)?;
+        debug_assert!(staging.finished_chunks >= staging.table.slots.chunks());
+        let new = staging.table.slots.clone();
         let old = std::mem::replace(&mut state.table, staging.table);
         version.clone_into(&mut state.version);
         state.births = self.births;
-        self.old_decoded.extend(state.decoded.invalidate_changed(&old.slots, &state.table.slots));
-        Ok(old)
-    }
-
-    pub fn retire(&mut self, old: Table) {
-        self.old_chunks.extend(old.slots.into_chunks());
+        discard(&mut self.garbage, state.decoded.invalidate_changed(&old.slots, &new));
+        drop(state);
+        let slots = old.slots.clone();
+        old.discard(&mut self.garbage);
+        Ok(slots)
     }
 
     /// Frees about a millisecond's worth of what is obsolete, and returns whether more is left.
-    pub fn sweep_up(&mut self) -> bool {
-        if self.old_chunks.capacity() + self.old_decoded.capacity() == 0 {
-            return false;
-        }
-        self.old_chunks.truncate(self.old_chunks.len().saturating_sub(16));
-        self.old_decoded.truncate(self.old_decoded.len().saturating_sub(64));
-        let is_done = self.old_chunks.is_empty() && self.old_decoded.is_empty();
-        if is_done {
-            (self.old_chunks, self.old_decoded) = Default::default();
-        }
-        !is_done
+    pub fn free_some(&mut self) -> bool {
+        self.garbage.free_some()
     }
+}
+
+/// Dropping a decoded copy runs user code, so it waits until no lock is held.
+fn discard(garbage: &mut Garbage, copies: impl IntoIterator<Item = Decoded, IntoIter: Send + Sync + 'static>) {
+    garbage.add(copies, DECODED_WEIGHT);
 }
 
 fn set_version(current: &mut String, version: &str) {

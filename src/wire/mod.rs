@@ -8,11 +8,13 @@ mod head;
 mod list;
 mod skim;
 mod status;
+mod version;
 mod watch;
 
 pub(crate) use head::{Head, Item};
 pub(crate) use list::{ItemType, ListDecoder, ListPart, Page};
 pub(crate) use status::{MAX_ERROR_BODY, parse_status};
+pub(crate) use version::compare_versions;
 pub(crate) use watch::{EventType, WatchDecoder, WatchPart};
 
 /// Why a body cannot be read any further. The text never quotes the body.

@@ -6,8 +6,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     hash::Hash,
     mem,
+    time::Duration,
 };
 use tokio::time::Instant;
+
+/// The key that has waited longest is overdue after this long, or once this many others have been taken...
+const OVERDUE_AFTER: Duration = Duration::from_secs(10);
+const OVERDUE_AFTER_TAKES: u64 = 1000;
+/// ...and then one take in this many goes to it, whatever its priority.
+const TAKES_PER_OVERDUE_KEY: u64 = 5;
+/// Timers that are due become ready keys only this far ahead of the workers, and a few at a time beyond that. So a great
+/// many that fall due together are spread over the calls that take them.
+const READY_AHEAD: usize = 1024;
+const MIN_TIMERS_PER_CALL: usize = 4;
 
 /// A key's place in line, or the time that it takes one.
 #[derive(Clone, Copy)]
@@ -17,6 +28,8 @@ pub(super) struct Ticket {
     pub at: Instant,
     /// The count of adds when the key turned dirty. A timer has none.
     pub add: u64,
+    /// The count of takes then.
+    takes: u64,
     serial: u64,
 }
 
@@ -35,9 +48,14 @@ pub(super) struct Keys<T> {
     /// Keys that need work. Each is either in `ready` or in `in_progress`.
     dirty: Table<T, Ticket>,
     ready: BTreeMap<(Reverse<i32>, u64), T>,
+    /// The places in `ready`, by the add that made each key dirty.
+    ready_by_age: BTreeMap<u64, (Reverse<i32>, u64)>,
+    takes: u64,
     in_progress: Table<T, Instant>,
     timers: Table<T, Ticket>,
     schedule: BTreeMap<(Instant, u64), T>,
+    /// Set by a drain: every timer has been due since then.
+    all_due_at: Option<Instant>,
     serial: u64,
     /// How often a key has turned dirty.
     adds: u64,
@@ -50,9 +68,12 @@ impl<T> Keys<T> {
         Self {
             dirty: Table::default(),
             ready: BTreeMap::new(),
+            ready_by_age: BTreeMap::new(),
+            takes: 0,
             in_progress: Table::default(),
             timers: Table::default(),
             schedule: BTreeMap::new(),
+            all_due_at: None,
             serial: 0,
             adds: 0,
             unfinished: BTreeSet::new(),
@@ -75,6 +96,21 @@ impl<T> Keys<T> {
         self.ready.len()
     }
 
+    /// The ready keys, and those whose timer is due and has yet to be looked at.
+    pub fn due_len(&self, now: Instant) -> usize {
+        let due_timers = if self.all_due_at.is_some() {
+            self.schedule.len()
+        } else {
+            self.schedule.range(..=(now, u64::MAX)).count()
+        };
+        self.ready.len() + due_timers
+    }
+
+    /// Whether no key needs work, now or later.
+    pub fn is_spent(&self) -> bool {
+        self.dirty.is_empty() && self.schedule.is_empty()
+    }
+
     pub fn dirty_len(&self) -> usize {
         self.dirty.len()
     }
@@ -85,7 +121,7 @@ impl<T> Keys<T> {
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.schedule.first_key_value().map(|((at, _), _)| *at)
+        self.schedule.first_key_value().map(|((at, _), _)| self.all_due_at.map_or(*at, |all| all.min(*at)))
     }
 
     /// Drops every timer and tells how many there were.
@@ -96,7 +132,7 @@ impl<T> Keys<T> {
 
     fn ticket(&mut self, priority: i32, at: Instant) -> Ticket {
         self.serial += 1;
-        Ticket { priority, at, add: 0, serial: self.serial }
+        Ticket { priority, at, add: 0, takes: self.takes, serial: self.serial }
     }
 }
 
@@ -107,23 +143,29 @@ impl<T: Hash + Eq + Clone> Keys<T> {
 
     /// Marks the key dirty. If it is already, only a higher priority moves it: to the back of that priority.
     pub fn add(&mut self, key: T, priority: i32, now: Instant) {
-        let (since, add) = match self.dirty.get(&key) {
+        let (since, add, takes) = match self.dirty.get(&key) {
             Some(old) if old.priority >= priority => return,
             Some(old) => {
                 self.ready.remove(&old.by_priority());
-                (old.at, old.add)
+                (old.at, old.add, old.takes)
             }
             None => {
                 self.adds += 1;
                 self.unfinished.insert(self.adds);
-                (now, self.adds)
+                (now, self.adds, self.takes)
             }
         };
-        let ticket = Ticket { add, ..self.ticket(priority, since) };
+        let ticket = Ticket { add, takes, ..self.ticket(priority, since) };
         if !self.in_progress.contains_key(&key) {
-            self.ready.insert(ticket.by_priority(), key.clone());
+            self.make_ready(key.clone(), ticket);
         }
         self.dirty.insert(key, ticket);
+    }
+
+    fn make_ready(&mut self, key: T, ticket: Ticket) {
+        self.ready.insert(ticket.by_priority(), key);
+        self.ready_by_age.insert(ticket.add, ticket.by_priority());
+        debug_assert_eq!(self.ready.len(), self.ready_by_age.len());
     }
 
     /// Sets the key's one timer, keeping the earlier time and the higher priority.
@@ -150,15 +192,17 @@ impl<T: Hash + Eq + Clone> Keys<T> {
     }
 
     pub fn fire_due_timers(&mut self, now: Instant) {
-        while self.next_timer().is_some_and(|at| at <= now) {
+        for _ in 0..READY_AHEAD.saturating_sub(self.ready.len()).max(MIN_TIMERS_PER_CALL) {
+            if self.next_timer().is_none_or(|at| at > now) {
+                return;
+            }
             self.fire_next_timer(now);
         }
     }
 
-    pub fn fire_all_timers(&mut self, now: Instant) {
-        while !self.schedule.is_empty() {
-            self.fire_next_timer(now);
-        }
+    pub fn make_all_timers_due(&mut self, now: Instant) {
+        self.all_due_at.get_or_insert(now);
+        self.fire_due_timers(now);
     }
 
     fn fire_next_timer(&mut self, now: Instant) {
@@ -169,10 +213,21 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         }
     }
 
-    /// Moves the first ready key to those in progress.
+    /// The place of the key that has waited longest, if it is overdue and this take is one of those kept for such keys.
+    fn overdue(&self, now: Instant) -> Option<(Reverse<i32>, u64)> {
+        let (_, &place) =
+            self.ready_by_age.first_key_value().filter(|_| self.takes.is_multiple_of(TAKES_PER_OVERDUE_KEY))?;
+        let ticket = self.dirty.get(self.ready.get(&place)?)?;
+        (now - ticket.at >= OVERDUE_AFTER || self.takes - ticket.takes >= OVERDUE_AFTER_TAKES).then_some(place)
+    }
+
+    /// Moves the next ready key to those in progress.
     pub fn take(&mut self, now: Instant) -> Option<(T, Ticket)> {
-        let (_, key) = self.ready.pop_first()?;
+        let first = *self.ready.first_key_value()?.0;
+        self.takes += 1;
+        let key = self.ready.remove(&self.overdue(now).unwrap_or(first))?;
         let (twin, ticket) = self.dirty.remove_entry(&key)?;
+        self.ready_by_age.remove(&ticket.add);
         shrink(&mut self.dirty);
         self.in_progress.insert(twin, now);
         Some((key, ticket))
@@ -185,7 +240,8 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         if let Some(ticket) = self.dirty.get_mut(&key) {
             self.serial += 1;
             ticket.serial = self.serial;
-            self.ready.insert(ticket.by_priority(), key);
+            let ticket = *ticket;
+            self.make_ready(key, ticket);
         }
         Some(started)
     }
@@ -194,14 +250,15 @@ impl<T: Hash + Eq + Clone> Keys<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     #[test]
     fn tables_shrink_back_after_a_burst() {
         const BURST: u32 = 100_000;
         let (mut keys, now) = (Keys::new(), Instant::now());
         (0..BURST).for_each(|key| keys.add_at(key, 0, now));
-        keys.fire_due_timers(now);
+        while keys.next_timer().is_some() {
+            keys.fire_due_timers(now);
+        }
         assert_eq!(std::iter::from_fn(|| keys.take(now)).count(), BURST as usize);
         (0..BURST).for_each(|key| assert!(keys.done(&key).is_some()));
         for capacity in [keys.timers.capacity(), keys.dirty.capacity(), keys.in_progress.capacity()] {

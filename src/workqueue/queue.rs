@@ -17,7 +17,10 @@ pub const LOW_PRIORITY: i32 = -100;
 
 /// A queue of keys that need work. Clones are handles to the same queue.
 ///
-/// Keys come out by priority, then in order of arrival. The queue has no task of its own: whoever waits in
+/// Keys come out by priority, then in order of arrival. No key starves: once the oldest has waited 10 s, or 1,000 others
+/// have been taken, every fifth take goes to it.
+///
+/// The queue has no task of its own: whoever waits in
 /// [`get`](Self::get) also waits for the next delayed key, on tokio's clock. A key's `Hash`, `Eq`, `Clone` and `Drop`
 /// run under the queue's lock, so they must not use the queue.
 pub struct WorkQueue<T = String> {
@@ -117,12 +120,13 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
 
     /// How many keys are ready to be taken. Delayed keys and keys in progress do not count.
     pub fn len(&self) -> usize {
-        self.shared.update(|state, _| state.keys.ready_len())
+        self.shared.update(|state, now| state.keys.due_len(now))
     }
 
     /// Whether no key is ready to be taken.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.shared
+            .update(|state, now| state.keys.ready_len() == 0 && state.keys.next_timer().is_none_or(|at| at > now))
     }
 
     /// The keys that workers hold, longest running first.
@@ -172,8 +176,8 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
 
     /// Refuses further adds, and waits until every key has been handed out and is done.
     ///
-    /// Delayed keys become ready at once, for one last attempt. Workers must keep running meanwhile. A later
-    /// [`shut_down`](Self::shut_down) ends the wait early.
+    /// Delayed keys become ready at once, for one last attempt. Workers must keep running meanwhile. An earlier or
+    /// later [`shut_down`](Self::shut_down) ends the wait.
     ///
     /// # Cancel safety
     ///

@@ -62,7 +62,7 @@ pub(super) struct State<T> {
 
 impl<T> State<T> {
     fn reached(&self, goal: Goal) -> bool {
-        let exhausted = self.phase != Phase::Open && self.keys.dirty_len() == 0;
+        let exhausted = self.phase != Phase::Open && self.keys.is_spent();
         match goal {
             Goal::Key => self.keys.ready_len() > 0 || exhausted,
             Goal::Drained => self.phase == Phase::Stopped || (exhausted && self.keys.in_progress().is_empty()),
@@ -86,7 +86,7 @@ impl<T> State<T> {
         let alarm = self.alarm();
         let oversleeps = |waiter: &Waiter| alarm.is_some_and(|due| waiter.alarm.is_none_or(|set| due < set));
         // Once no key can come, there is no turn to pass on.
-        let getters = if self.phase != Phase::Open && self.keys.dirty_len() == 0 { usize::MAX } else { 1 };
+        let getters = if self.phase != Phase::Open && self.keys.is_spent() { usize::MAX } else { 1 };
         let due: Vec<_> = (self.getters.iter().take(getters).chain(&self.observers))
             .filter(|(_, waiter)| self.reached(waiter.goal) || oversleeps(waiter))
             .map(|(id, waiter)| (*id, waiter.goal))
@@ -151,8 +151,10 @@ impl<T: Hash + Eq + Clone> Shared<T> {
 
     pub fn begin_drain(&self) {
         self.update(|state, now| {
-            state.phase = Phase::Draining;
-            state.keys.fire_all_timers(now);
+            if state.phase == Phase::Open {
+                state.phase = Phase::Draining;
+                state.keys.make_all_timers_due(now);
+            }
         });
     }
 
@@ -216,7 +218,7 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
             sleep.set(alarm.map(sleep_until));
         }
         if sleep.as_mut().as_pin_mut().is_some_and(|sleep| sleep.poll(cx).is_ready()) {
-            cx.waker().wake_by_ref();
+            _ = crate::time::end_turn::<()>(cx);
         }
         outcome
     })

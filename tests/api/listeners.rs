@@ -1,9 +1,11 @@
 //! What listeners promise: by example, and under seeded random operations.
 
-#[path = "listeners/history.rs"]
+#[path = "../common/history.rs"]
 mod history;
 #[path = "listeners/script.rs"]
 mod script;
+#[path = "listeners/stress.rs"]
+mod stress;
 
 use futures::StreamExt;
 use history::{Facts, History, View};
@@ -180,7 +182,7 @@ async fn a_stalled_listener_pins_one_version_of_each_key_until_it_drains_or_goes
 async fn under_endless_overload_every_key_is_delivered_in_bounded_time() {
     const KEYS: usize = 70;
     let (mut collection, informer) = synced(KEYS).await;
-    let (mut listener, mut history) = (informer.subscribe_with(holding(2)), History::new(View::default(), None));
+    let (mut listener, mut history) = (informer.subscribe_with(holding(2)), History::new(View::default(), &informer));
     let mut delivered_at: BTreeMap<String, usize> = (0..KEYS).map(|key| (key.to_string(), 0)).collect();
     for round in 0..6 * KEYS {
         // Each key changes every 14 rounds, and others come and go.

@@ -319,3 +319,42 @@ async fn nothing_decodes_an_object_but_asking_for_it() {
     assert_eq!(store.get_decoded("ns/b").unwrap().unwrap().metadata.name.as_deref(), Some("b"));
     assert_eq!(DECODES.get(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_index_under_the_name_of_the_namespace_index_changes_no_answer() {
+    let store = synced(Scene::with(&["a", "b"]).builder().index(NAMESPACE_INDEX, Index::label("step"))).await.store();
+    assert_eq!(tags(store.list_in("ns", &Selector::everything())), ["a1", "b1"]);
+}
+
+#[test]
+fn a_selector_that_kubernetes_refuses_is_an_error_or_else_matches_nothing() {
+    let expression = |key: &str, operator: &str, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+    let refused = [
+        json!({"matchLabels": {"a!": "x"}}),
+        json!({"matchLabels": {"app": "shop,n=1"}}),
+        json!({"matchLabels": {"app": "x".repeat(64)}}),
+        expression("", "Exists", &[]),
+        expression("a", "NotIn", &[]),
+        expression("a", "In", &[]),
+        expression("a", "In", &["x),b in (y"]),
+    ];
+    for selector in refused.iter().chain(&[expression("a", "Exists", &["x"]), expression("a", "Near", &["x"])]) {
+        let api_form: LabelSelector = serde_json::from_value(selector.clone()).unwrap();
+        assert_eq!(Selector::try_from(api_form.clone()).unwrap_err().kind(), ErrorKind::InvalidInput, "{selector}");
+        if refused.contains(selector) {
+            assert_eq!(Selector::from(kube::core::Selector::try_from(api_form).unwrap()), Selector::nothing());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_handler_may_read_what_causes_an_error() {
+    let (scene, calls) = (Scene::with(&[]), Log::new());
+    scene.put_with("bad", 1, json!({"spec": 7}));
+    let store = std::sync::Arc::new(std::sync::OnceLock::<kube_informer::runtime::reflector::Store<_>>::new());
+    let (inner, log) = (store.clone(), calls.clone());
+    let informer = synced(scene.builder().on_error(move |_| log.push(inner.get().unwrap().state().len()))).await;
+    assert!(store.get_or_init(|| (&informer).into()).state().is_empty());
+    assert_eq!(calls.take(), [0]);
+    informer.shutdown().await;
+}

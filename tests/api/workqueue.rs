@@ -372,3 +372,49 @@ async fn across_threads_no_key_is_worked_twice_at_once_and_no_add_is_lost() {
         soon(run).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_of_low_priority_waits_a_bounded_time_behind_keys_that_keep_coming_back() {
+    // With no time passing, the bound is in takes.
+    for (work, expected_takes) in [(Duration::from_secs(1), 15), (Duration::ZERO, 1000)] {
+        let queue = WorkQueue::new();
+        queue.add_with_priority("patient", LOW_PRIORITY);
+        let mut takes = 1;
+        loop {
+            queue.add("busy");
+            if *queue.get().await.unwrap() == "patient" {
+                break;
+            }
+            tokio::time::advance(work).await;
+            takes += 1;
+            assert!(takes <= expected_takes);
+        }
+        assert_eq!(takes, expected_takes);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_timers_that_fall_due_together_are_counted_and_come_in_order_and_a_drain_waits_for_all() {
+    for is_drain in [false, true] {
+        let queue = WorkQueue::new();
+        (0..5000).for_each(|key| queue.add_after(key, Duration::from_secs(60)));
+        if is_drain {
+            assert!(queue.shut_down_with_drain().now_or_never().is_none());
+        } else {
+            tokio::time::advance(Duration::from_secs(60)).await;
+        }
+        assert_eq!(queue.len(), 5000);
+        for key in 0..5000 {
+            assert_eq!(*queue.get().await.unwrap(), key);
+        }
+        assert!(queue.is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_queue_does_not_go_back_to_draining() {
+    let queue = WorkQueue::new();
+    queue.add("a");
+    queue.shut_down();
+    assert!(queue.shut_down_with_drain().now_or_never().is_some());
+}

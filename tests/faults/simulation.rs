@@ -2,8 +2,10 @@
 //!
 //! `SIMULATION_SEEDS` is the number of runs for each subject, and `SIMULATION_FIRST_SEED` the seed of the first.
 
+#[path = "../common/history.rs"]
 mod history;
 mod pacing;
+mod reader;
 mod world;
 
 use crate::subject::Subject;

@@ -14,3 +14,4 @@ mod listeners;
 mod observers;
 #[cfg(feature = "runtime")]
 mod runtime;
+mod views;

@@ -7,6 +7,8 @@ mod collection;
 mod conformance;
 mod differential;
 mod informer;
+mod metered;
+mod own_writes;
 mod proxy;
 mod restore_check;
 mod runtime;

@@ -172,7 +172,7 @@ impl Keeper {
             let (objects, confirmed_millis) = (slots.iter().count(), data.confirmed.as_millis() as u64);
             let header = Header { binding, confirmed_millis, resource_version, records: objects as u64 };
             disk::replace(&path, &header.binding.to_bytes(), |file| {
-                writer::write(file, &header, slots.iter().map(|(_, entry)| &*entry.raw))
+                writer::write(file, &header, slots.iter().map(|(_, entry)| &*entry.interned))
             })?;
             *saved = Some(Saved { data, objects });
             Ok(())

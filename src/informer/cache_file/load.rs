@@ -19,9 +19,7 @@ impl Mirror {
             self.abandon_snapshot();
             self.monitor.report(keeper.explain("load", error));
         }
-        while self.publisher.writer().sweep_up() {
-            yield_now().await;
-        }
+        self.free_garbage().await;
     }
 
     async fn load(&mut self, keeper: &Keeper) -> Result<(), Error> {
@@ -50,8 +48,7 @@ impl Mirror {
         drop(reader);
         drop(body);
         keeper.note_loaded(&header, objects).await;
-        self.publish_stale();
-        self.publisher.commit(&header.resource_version);
+        self.commit(&header.resource_version, false).await;
         // A server's cache could be older than the file, and the store must not move back in time.
         self.driver.require_latest();
         Ok(())

@@ -7,12 +7,12 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
-    object::{Interner, Raw},
+    object::{Interned, Interner},
 };
 
 const MAX_OBJECT_BYTES: usize = 1 << 16;
 
-fn load(body: &[u8]) -> Result<(Header, Vec<Raw>), Error> {
+fn load(body: &[u8]) -> Result<(Header, Vec<Interned>), Error> {
     let (interner, mut objects) = (Interner::new(), Vec::new());
     let (header, mut reader) = Reader::new(body, MAX_OBJECT_BYTES)?;
     while let Some(record) = reader.next(&interner)? {

@@ -3,7 +3,7 @@
 use super::{binding::Binding, format::*};
 use crate::{
     error::{Error, ErrorKind},
-    object::{Interner, Raw},
+    object::{Interned, Interner},
     wire::Head,
 };
 
@@ -30,11 +30,11 @@ pub(super) struct Reader<'a> {
     max_object_bytes: usize,
     fragments: Vec<&'a [u8]>,
     text: Vec<u8>,
-    previous: Option<Raw>,
+    previous: Option<Interned>,
 }
 
 pub(super) enum Record {
-    Object(Raw),
+    Object(Interned),
     /// The object under this key is past a limit, which may have been lowered since the file was saved.
     Refused(String, Error),
 }
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
             let message = format!("larger than the limit of {} bytes", self.max_object_bytes);
             Err(Error::new(ErrorKind::LimitExceeded, message))
         } else {
-            interner.intern_raw(rest, &head, key, self.previous.as_deref(), None)
+            interner.intern_item(rest, &head, key, self.previous.as_deref(), None)
         };
         match object {
             Ok(object) => Ok(Some(Record::Object(self.previous.insert(object).clone()))),

@@ -10,6 +10,7 @@ use crate::{
 use kube_client::core::DynamicObject;
 use std::{
     any::TypeId,
+    collections::{BTreeMap, HashMap},
     fmt,
     sync::{Arc, Weak},
     time::Duration,
@@ -21,7 +22,7 @@ const START_BURST: u32 = 10;
 const START_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Requests with the same identity share an informer.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     rust_type: TypeId,
     path: String,
@@ -83,7 +84,14 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct Members {
     pub phase: Phase,
-    pub informers: Vec<Member>,
+    /// By a number that rises in the order in which they were asked for.
+    informers: BTreeMap<u64, Member>,
+    numbers: HashMap<Identity, u64>,
+    next_number: u64,
+    /// Every member with a lower number has been started.
+    first_unstarted: u64,
+    /// Counts down the requests until stopped informers are next looked for, so that each costs a constant.
+    requests_until_purge: usize,
     /// Forgotten informers, whose handlers a shutdown still has to wait for.
     retired: Vec<Weak<Shared>>,
     pub queues: Vec<Weak<dyn Drain>>,
@@ -97,7 +105,7 @@ impl Members {
         if self.phase != Phase::Open {
             return Err(super::shut_down());
         }
-        match self.informers.iter().find(|member| member.identity == *identity && !member.is_stopped()) {
+        match self.get(identity).filter(|member| !member.is_stopped()) {
             Some(member) if member.outline != *outline => {
                 let message = format!("{identity} is already mirrored with other pruning, transforms or keys");
                 Err(Error::new(ErrorKind::InvalidInput, message))
@@ -106,13 +114,44 @@ impl Members {
         }
     }
 
+    fn get(&self, identity: &Identity) -> Option<&Member> {
+        self.informers.get(self.numbers.get(identity)?)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Member> {
+        self.informers.values()
+    }
+
+    /// Adds a member in place of any stopped one with its identity. Returns what [`Self::retire`] does.
+    #[must_use]
+    pub fn insert(&mut self, member: Member) -> Vec<Member> {
+        let mut leaving = Vec::new();
+        self.requests_until_purge = self.requests_until_purge.checked_sub(1).unwrap_or_else(|| {
+            leaving = self.retire(Member::is_stopped);
+            self.informers.len()
+        });
+        let replaced = self.numbers.insert(member.identity.clone(), self.next_number);
+        leaving.extend(replaced.and_then(|number| self.informers.remove(&number)).inspect(|old| self.remember(old)));
+        self.informers.insert(self.next_number, member);
+        self.next_number += 1;
+        leaving
+    }
+
     /// Forgets informers. Dropping them may run user code, so the caller does that once it has let go of the lock.
     #[must_use]
     pub fn retire(&mut self, mut is_leaving: impl FnMut(&Member) -> bool) -> Vec<Member> {
-        let leaving: Vec<_> = self.informers.extract_if(.., |member| is_leaving(member)).collect();
+        let leaving: Vec<_> =
+            self.informers.extract_if(.., |_, member| is_leaving(member)).map(|(_, member)| member).collect();
         self.retired.retain(|shared| shared.strong_count() > 0);
-        self.retired.extend(leaving.iter().map(|member| Arc::downgrade(member.informer.shared())));
+        for member in &leaving {
+            self.numbers.remove(&member.identity);
+            self.remember(member);
+        }
         leaving
+    }
+
+    fn remember(&mut self, retired: &Member) {
+        self.retired.push(Arc::downgrade(retired.informer.shared()));
     }
 
     pub fn retired(&self) -> Vec<Arc<Shared>> {
@@ -126,7 +165,8 @@ impl Members {
     /// Takes the informers that have yet to start, each with its delay. The pace holds across calls.
     pub fn schedule(&mut self, now: Instant) -> Vec<(Run, Duration)> {
         let end = self.starts_end.insert(self.starts_end.map_or(now, |end| end.max(now)));
-        let runs = self.informers.iter_mut().filter_map(|member| member.unstarted.take());
+        let new = self.informers.range_mut(std::mem::replace(&mut self.first_unstarted, self.next_number)..);
+        let runs = new.filter(|(_, member)| !member.is_stopped()).filter_map(|(_, member)| member.unstarted.take());
         runs.map(|run| {
             *end += START_INTERVAL;
             (run, (*end - now).saturating_sub(START_INTERVAL * START_BURST))

@@ -5,19 +5,19 @@ mod settings;
 
 pub use settings::{ALL_NAMESPACES, Collection, FactoryBuilder};
 
-use super::{Health, Informer, InformerSet, lifecycle};
+use super::{Health, Informer, InformerSet, lifecycle, trust};
 use crate::{
     error::{Error, ErrorKind},
     sync::Mutex,
     time,
     workqueue::{Drain, WorkQueue},
 };
-use futures::FutureExt;
+use futures::{FutureExt, Stream};
 use kube_client::{Client, Resource, core::DynamicObject};
 use members::{Identity, Member, Members, Phase};
 use settings::AnyBuilder;
 use std::{fmt, hash::Hash, sync::Arc, time::Duration};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 /// An error names this many informers, or keys of a queue, and counts the rest.
 const MAX_NAMED: usize = 10;
@@ -51,6 +51,14 @@ pub struct InformerFactory(Arc<Inner>);
 struct Inner {
     settings: FactoryBuilder,
     members: Mutex<Members>,
+    /// Signals each change of a member's health, and of who the members are.
+    changed: Arc<Notify>,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.changed.notify_waiters();
+    }
 }
 
 impl InformerFactory {
@@ -65,7 +73,7 @@ impl InformerFactory {
     }
 
     fn with_settings(settings: FactoryBuilder) -> Self {
-        Self(Arc::new(Inner { settings, members: Mutex::default() }))
+        Self(Arc::new(Inner { settings, members: Mutex::default(), changed: Arc::default() }))
     }
 
     /// The informer of a built-in or derived type, or of its metadata if `K` is `PartialObjectMeta<_>`.
@@ -109,17 +117,19 @@ impl InformerFactory {
             self.0.members.lock().find(&Identity::of::<K>(builder), &builder.pipeline.outline())?;
         }
         let parts = builders.into_iter().map(|(namespace, builder)| Ok((namespace, self.obtain(builder)?)));
-        parts.collect::<Result<_, _>>().map(InformerSet::new)
+        parts.collect::<Result<_, _>>().map(|parts| InformerSet::new(parts, self.0.changed.clone()))
     }
 
     fn obtain<K: 'static>(&self, builder: AnyBuilder) -> Result<Informer<K>, Error> {
-        self.forget_stopped();
         let identity = Identity::of::<K>(&builder);
         let mut members = self.0.members.lock();
         let Some(informer) = members.find(&identity, &builder.pipeline.outline())? else {
             let member = Member::new(identity, builder);
             let informer = member.informer.clone();
-            members.informers.push(member);
+            _ = informer.shared().monitor.group_changed.set(self.0.changed.clone());
+            let leaving = members.insert(member);
+            drop(members);
+            drop(leaving);
             return Ok(informer.cast());
         };
         drop(members);
@@ -144,15 +154,15 @@ impl InformerFactory {
     ///
     /// Outside a tokio runtime.
     pub fn start(&self) {
-        self.forget_stopped();
         let runs = self.0.members.lock().schedule(Instant::now());
         runs.into_iter().for_each(|(run, delay)| run.spawn_after(delay));
+        self.0.changed.notify_waiters();
     }
 
     fn started(&self) -> Vec<(Identity, Informer<DynamicObject>)> {
         self.forget_stopped();
         let members = self.0.members.lock();
-        let started = members.informers.iter().filter(|member| member.unstarted.is_none());
+        let started = members.iter().filter(|member| member.unstarted.is_none());
         started.map(|member| (member.identity.clone(), member.informer.clone())).collect()
     }
 
@@ -200,6 +210,48 @@ impl InformerFactory {
     /// The list is empty before [`start`](Self::start) and after a shutdown, which a readiness probe should refuse.
     pub fn health(&self) -> Vec<(String, Health)> {
         self.started().into_iter().map(|(identity, informer)| (identity.to_string(), informer.health())).collect()
+    }
+
+    /// Waits until every informer [is current](Informer::wait_until_current), at the same time. It is cancel safe.
+    ///
+    /// One that has yet to be [started](Self::start) is waited for, and one that is removed is not.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Stopped`] if the factory is shut down.
+    pub async fn wait_until_current(&self) -> Result<(), Error> {
+        loop {
+            let behind: Vec<_> = {
+                let members = self.0.members.lock();
+                if members.phase != Phase::Open {
+                    return Err(shut_down());
+                }
+                let running =
+                    members.iter().filter(|member| !member.is_stopped()).map(|member| member.informer.shared());
+                running.filter(|shared| !shared.is_current()).map(Arc::downgrade).collect()
+            };
+            if behind.is_empty() {
+                return Ok(());
+            }
+            for shared in behind {
+                if let Some(shared) = shared.upgrade() {
+                    _ = shared.wait_until_current().await;
+                }
+            }
+        }
+    }
+
+    /// The [`health`](Self::health) now, and then whenever an informer joins, leaves or
+    /// [changes](Informer::health_changes). The stream ends when the factory is shut down or dropped.
+    pub fn health_changes(&self) -> impl Stream<Item = Vec<(String, Health)>> + Send + Unpin + use<> {
+        let factory = Arc::downgrade(&self.0);
+        trust::health_changes(self.0.changed.clone(), move || {
+            let Some(factory) = factory.upgrade().map(Self) else { return (Vec::new(), true) };
+            let is_final = factory.0.members.lock().phase != Phase::Open;
+            let member =
+                |(identity, informer): (Identity, Informer<_>)| (identity.to_string(), informer.shared().clone());
+            (factory.started().into_iter().map(member).collect(), is_final)
+        })
     }
 
     /// Calls [`Informer::retry_now`] on every informer that has been started.
@@ -255,6 +307,7 @@ impl InformerFactory {
         };
         informers.iter().for_each(|informer| informer.stop());
         drop(leaving);
+        self.0.changed.notify_waiters();
         for informer in informers {
             informer.wind_down_to(0).await;
         }
@@ -321,7 +374,7 @@ fn abridge(mut names: Vec<String>) -> String {
 
 impl fmt::Debug for InformerFactory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let informers = self.0.members.lock().informers.len();
+        let informers = self.0.members.lock().iter().len();
         f.debug_struct("InformerFactory").field("informers", &informers).finish_non_exhaustive()
     }
 }

@@ -13,7 +13,7 @@ use kube_client::{
 };
 use std::{
     any::TypeId,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
     marker::PhantomData,
     sync::Arc,
@@ -30,8 +30,8 @@ type Edit = Arc<dyn Fn(AnyBuilder) -> AnyBuilder + Send + Sync>;
 #[derive(Clone, Default)]
 struct Layer {
     namespaces: Option<BTreeSet<String>>,
-    /// Each with the namespace that it is for, if it is for only one.
-    edits: Vec<(Option<String>, Edit)>,
+    /// By the namespace that they are for, if they are for only one.
+    edits: BTreeMap<Option<String>, Vec<Edit>>,
 }
 
 impl Layer {
@@ -44,13 +44,13 @@ impl Layer {
         namespace: Option<String>,
         edit: impl Fn(InformerBuilder<K>) -> InformerBuilder<K> + Send + Sync + 'static,
     ) {
-        self.edits.push((namespace, Arc::new(move |builder| edit(builder.cast()).cast())));
+        self.edits.entry(namespace).or_default().push(Arc::new(move |builder| edit(builder.cast()).cast()));
     }
 
     /// Later settings replace earlier ones by themselves, except pruning and transforms, which would add up.
     fn apply(&self, mut builder: AnyBuilder, namespace: Option<&str>) -> AnyBuilder {
         let inherited = builder.pipeline.take_rewrites();
-        for (_, edit) in self.edits.iter().filter(|(only_in, _)| only_in.as_deref() == namespace) {
+        for edit in self.edits.get(&namespace.map(String::from)).into_iter().flatten() {
             builder = edit(builder);
         }
         builder.pipeline.default_rewrites_to(inherited);

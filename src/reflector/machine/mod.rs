@@ -47,7 +47,7 @@ use snapshots::Stream;
 use std::{collections::VecDeque, time::Duration};
 use strategy::{Strategy, Streaming};
 use watchdog::{Alarm, Watchdog};
-use watching::{RestoreCheck, Watches};
+use watching::{Recovery, RestoreCheck, Watches};
 
 const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 120..=230;
 /// A mistaken `Retry-After` must not end the watch for good.
@@ -157,7 +157,9 @@ impl Machine {
     /// When to call [`Self::handle_timeout`], if nothing else happens first.
     pub fn poll_timeout(&self) -> Option<Duration> {
         match &self.watchdog {
-            Some(watchdog) => watchdog.poll_timeout().into_iter().chain(self.streaming_test_at()).min(),
+            Some(watchdog) => {
+                [watchdog.poll_timeout(), self.streaming_test_at(), self.caught_up_at()].into_iter().flatten().min()
+            }
             None => Some(self.pause.backoff_until.max(self.pause.floor_until)),
         }
     }
@@ -180,6 +182,7 @@ impl Machine {
         match watchdog.handle_timeout(now) {
             Some(Alarm::GiveUp(ending, time)) => self.handle_end((ending, Cause::Own(timeout(time))), now),
             Some(Alarm::Slow(time)) => self.notify(Notice::Slow(timeout(time).context("still waiting"))),
+            None if self.caught_up_at().is_some_and(|at| at <= now) => self.report_caught_up(),
             None => self.test_streaming_if_due(now),
         }
     }
@@ -228,7 +231,7 @@ impl Machine {
                 self.notify(Notice::SnapshotStart);
             }
             Stage::List(listing) if listing.token().is_none() => self.notify(Notice::SnapshotStart),
-            Stage::Watch => self.notify(Notice::Watching),
+            Stage::Watch => self.watch_accepted(),
             Stage::List(_) | Stage::Check { .. } => {}
         }
     }
@@ -293,6 +296,7 @@ impl Machine {
             Stage::Watch => {
                 self.position.note_event(kind, item);
                 self.handle_progress();
+                self.report_if_caught_up();
                 Role::Change
             }
             Stage::Stream(_) => self.streamed(kind, now),
@@ -313,6 +317,7 @@ impl Machine {
             self.handle_progress();
             if self.position.note_bookmark(&version) {
                 self.notify(Notice::Bookmark { version });
+                self.report_if_caught_up();
             }
         } else if ends_initial_events {
             self.stream_completed(version, now);
@@ -349,6 +354,7 @@ impl Machine {
             cause = failure::not_watchable(cause, self.watches.list_had_no_version);
         }
         if severity != Severity::None {
+            self.watches.recovery = Some(Recovery::default());
             let keeps_snapshot = matches!(&self.stage, Stage::List(listing) if listing.token().is_some());
             let is_routine = severity == Severity::Routine;
             self.notify(Notice::Failed(Failure { cause, during, is_routine, keeps_snapshot }));

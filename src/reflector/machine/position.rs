@@ -5,10 +5,7 @@
 //! from just before it, and the events that come twice are dropped.
 
 use super::repeats::Repeats;
-use crate::{
-    reflector::compare_versions,
-    wire::{EventType, Item},
-};
+use crate::wire::{EventType, Item, compare_versions};
 use std::{cmp::Ordering, time::Duration};
 
 /// Besides the events of the latest version, this many are remembered, for servers that repeat more than was asked.
@@ -55,6 +52,10 @@ impl Position {
 
     pub fn is_stepped_back(&self) -> bool {
         self.is_stepped_back
+    }
+
+    pub fn may_lack_siblings(&self) -> bool {
+        self.completeness == Completeness::Doubtful
     }
 
     pub fn note_snapshot(&mut self, version: &str) {

@@ -137,6 +137,15 @@ impl Watchdog {
         self.answered_at.is_some()
     }
 
+    pub fn answered_at(&self) -> Option<Duration> {
+        self.answered_at
+    }
+
+    /// When the present wait began, if it is between two values.
+    pub fn quiet_since(&self) -> Option<Duration> {
+        self.silent_since.filter(|_| !self.is_mid_value())
+    }
+
     pub fn is_slow(&self) -> bool {
         self.is_slow
     }

@@ -9,16 +9,20 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     reflector::{
-        compare_versions,
         ending::{Class, Ending},
         failure::{Cause, During, Failure},
         receiver::Notice,
     },
+    wire::compare_versions,
 };
 use std::{cmp::Ordering, time::Duration};
 
 /// A watch that ends sooner than this, and has brought nothing new, counts as a failure.
 pub(super) const SHORT_WATCH: Duration = Duration::from_secs(1);
+/// A server sends what a resumed watch has missed without a pause of this length.
+const QUIET_TIME: Duration = Duration::from_millis(250);
+/// A watch that never goes quiet, and has no version to reach, is given this long.
+const MAX_CATCH_UP_TIME: Duration = Duration::from_secs(5);
 const FRUITLESS_WATCHES_BEFORE_RELIST: u8 = 3;
 /// A server may be able to watch what it cannot list, so the check must not hold up the cache for ever. An outage
 /// behind a proxy is the likelier cause of a 503, and a relist would be dear, so that is waited out for longer.
@@ -39,6 +43,15 @@ pub(super) struct Watches {
     fruitless: u8,
     /// The last one failed, and a backoff has been waited out since.
     follows_outage: bool,
+    pub recovery: Option<Recovery>,
+}
+
+/// After a failure, a watch that is accepted may yet turn out to be expired, or have much to catch up on. It counts as
+/// following the server once it has reached the server's version, or has gone quiet.
+#[derive(Default)]
+pub(super) struct Recovery {
+    /// As the check found it, if there was one.
+    server_version: Option<String>,
 }
 
 impl Watches {
@@ -81,6 +94,8 @@ impl Machine {
         self.close();
         if compare_versions(current, self.position.version()) != Some(Ordering::Less) {
             (self.stage, self.restores.failures) = (Stage::Watch, 0);
+            let server_version = compare_versions(current, self.position.version()).map(|_| current.to_owned());
+            self.watches.recovery = Some(Recovery { server_version });
         } else if was_consistent {
             self.restores.suspected_at = Some(self.position.version().to_owned());
             self.require_latest();
@@ -126,6 +141,34 @@ impl Machine {
             self.start_snapshot();
         }
         Severity::Error
+    }
+
+    pub(super) fn watch_accepted(&mut self) {
+        match self.watches.recovery {
+            Some(_) => self.report_if_caught_up(),
+            None => self.notify(Notice::Watching),
+        }
+    }
+
+    pub(super) fn report_if_caught_up(&mut self) {
+        if let Some(Recovery { server_version: Some(goal) }) = &self.watches.recovery
+            && compare_versions(self.position.version(), goal).is_some_and(Ordering::is_ge)
+            && !self.position.may_lack_siblings()
+        {
+            self.report_caught_up();
+        }
+    }
+
+    pub(super) fn caught_up_at(&self) -> Option<Duration> {
+        let (recovery, watchdog) = (self.watches.recovery.as_ref()?, self.watchdog.as_ref()?);
+        let answered_at = watchdog.answered_at().filter(|_| self.is_watching())?;
+        let at_the_latest = recovery.server_version.is_none().then(|| answered_at + MAX_CATCH_UP_TIME);
+        watchdog.quiet_since().map(|since| since + QUIET_TIME).into_iter().chain(at_the_latest).min()
+    }
+
+    pub(super) fn report_caught_up(&mut self) {
+        self.watches.recovery = None;
+        self.notify(Notice::Watching);
     }
 
     /// A periodic relist waits for the end of the watch, which a busy server that ignores timeouts never sends.
@@ -202,6 +245,10 @@ impl Machine {
             self.check_for_restore();
         }
         self.relist_if_due(now);
+        // A proxy that holds the whole response back leaves no pause to be noticed.
+        if is_clean && !is_fruitless && self.watches.recovery.is_some() {
+            self.report_caught_up();
+        }
         if is_fruitless {
             self.back_off(now);
         }

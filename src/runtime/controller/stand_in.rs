@@ -19,7 +19,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-/// Fewer stand-ins than this are not worth a sweep.
+/// Fewer stand-ins than this are not worth collecting.
 const SLACK: usize = 32;
 
 /// Has the kind of `K`, so that spans and errors read as they do with kube-runtime.
@@ -117,7 +117,7 @@ pub(super) struct StandIns<K: Resource<DynamicType: Clone> + 'static> {
     writer: Option<kube_store::Writer<StandIn<K>>>,
     /// `None` once it has resolved.
     readiness: Option<BoxFuture<'static, bool>>,
-    /// How many stand-ins may have become garbage since the last sweep.
+    /// How many stand-ins may have become garbage since the last collection.
     debt: usize,
     real_len: usize,
 }
@@ -153,7 +153,7 @@ impl<K: Resource<DynamicType: Clone> + 'static> StandIns<K> {
         ReconcileRequest { obj_ref, reason: request.reason }
     }
 
-    /// Follows the readiness of the real store, and sweeps when that costs a constant for each change.
+    /// Follows the readiness of the real store, and collects when that costs a constant for each change.
     pub fn keep_up(&mut self, cx: &mut Context<'_>) {
         if let Some(readiness) = &mut self.readiness {
             let Poll::Ready(is_ready) = readiness.poll_unpin(cx) else { return };
@@ -164,12 +164,12 @@ impl<K: Resource<DynamicType: Clone> + 'static> StandIns<K> {
         let real_len = self.real.len();
         self.debt += std::mem::replace(&mut self.real_len, real_len).saturating_sub(real_len);
         if self.debt > self.reader.len() / 2 + SLACK {
-            self.sweep();
+            self.collect();
         }
     }
 
     /// Writes a new snapshot, since deletes would leave kube's table at its greatest size.
-    fn sweep(&mut self) {
+    fn collect(&mut self) {
         self.debt = 0;
         for stand_in in self.reader.state() {
             let (namespace, is_due) = (stand_in.namespace.as_deref(), stand_in.is_due.load(Relaxed));

@@ -64,7 +64,7 @@ pub(super) fn everything<K: Resource<DynamicType: Clone>>(
 ) -> impl Iterator<Item = ReconcileRequest<K>> + use<K> {
     let snapshot = store.cache().snapshot();
     (0..snapshot.span()).filter_map(move |slot| {
-        let obj_ref = stored_reference(&snapshot.get(slot)?.raw, dyntype.clone());
+        let obj_ref = stored_reference(&snapshot.get(slot)?.interned, dyntype.clone());
         Some(ReconcileRequest { obj_ref, reason: reason.clone() })
     })
 }
@@ -77,7 +77,7 @@ pub(super) fn informed<K: Resource<DynamicType: Clone>>(
     informer.subscribe().filter_map(move |change| {
         std::future::ready(match change {
             Change::Added { object, .. } | Change::Updated { new: object, .. } | Change::Resync { object } => {
-                let obj_ref = stored_reference(&object.raw, dyntype.clone());
+                let obj_ref = stored_reference(&object.interned, dyntype.clone());
                 Some(Ok(ReconcileRequest { obj_ref, reason: ReconcileReason::ObjectUpdated }))
             }
             Change::Deleted { .. } | Change::Synced | Change::Lagged { .. } => None,
@@ -107,7 +107,7 @@ where
                     targets.extend(earlier);
                 }
             }
-            because_of(stored_reference::<Other>(&object.raw, dyntype.clone()), targets)
+            because_of(stored_reference::<Other>(&object.interned, dyntype.clone()), targets)
         });
         stream::iter(requests.into_iter().flatten().map(Ok))
     })

@@ -44,7 +44,7 @@ impl<K> Stream for ReflectHandle<K> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Arc<K>>> {
         let this = self.get_mut();
         while let Some(event) = ready!(this.listener.poll_next_unpin(cx)) {
-            if let Some(object) = event.object().and_then(|object| this.reader.decode(&object.raw)) {
+            if let Some(object) = event.object().and_then(|object| this.reader.decode(&object.interned)) {
                 return Poll::Ready(Some(object));
             }
         }

@@ -4,6 +4,7 @@ mod handle;
 mod reader;
 pub(super) mod reflect;
 pub mod store;
+mod views;
 mod writer;
 
 pub use handle::ReflectHandle;

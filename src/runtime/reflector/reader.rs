@@ -5,7 +5,7 @@ use crate::{
     Informer,
     error::{Error, ErrorKind},
     listener::Hub,
-    object::{Decoded, Raw, Stored},
+    object::{Decoded, Interned, Stored},
     store::{Cache, Cold, Decode, Key},
 };
 use k8s_openapi::api::core::v1::Namespace;
@@ -50,7 +50,7 @@ impl<K: Send + Sync + 'static> Store<K> {
             scan: |cache, selector| match selector {
                 None => cache.scan_decoded(|_| true, |copy| copy.downcast().ok()),
                 Some(selector) => cache.scan_decoded(
-                    |raw| raw.pinned().is_some() || selector.matches_labels(|key| raw.label(key)),
+                    |interned| interned.pinned().is_some() || selector.matches_labels(|key| interned.label(key)),
                     |copy| copy.downcast().ok(),
                 ),
             },
@@ -114,7 +114,9 @@ impl<K> Store<K> {
     where
         K: ResourceExt,
     {
-        self.scan(Some(&selector.clone().into())).filter(|object| selector.matches(object.labels())).collect()
+        self.scan(Some(&crate::Selector::unchecked(selector.clone())))
+            .filter(|object| selector.matches(object.labels()))
+            .collect()
     }
 
     /// The number of objects.
@@ -173,7 +175,7 @@ impl<K> Store<K> {
     }
 
     /// Any version of an object, whether or not it is still in the store.
-    pub(super) fn decode(&self, object: &Raw) -> Option<Arc<K>> {
+    pub(super) fn decode(&self, object: &Interned) -> Option<Arc<K>> {
         let copy = object.pinned().cloned().map_or_else(|| (self.reads.decode)(object), Ok);
         (self.reads.downcast)(self.reported(copy)?)
     }

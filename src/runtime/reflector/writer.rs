@@ -4,9 +4,10 @@ use super::{Lookup, ReflectHandle, Store, reader::only_pinned};
 use crate::{
     error::{Error, catch},
     listener::Publisher,
-    object::{Decoded, Interner, Raw, decode_slice},
+    object::{Decoded, Interned, Interner, decode_slice},
     runtime::watcher::Event,
     store::{Cache, Decode, decode},
+    time::end_turn,
     wire::{Head, Item},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -46,8 +47,6 @@ pub struct Writer<K> {
     /// The next object is likely to be about as long.
     last_len: usize,
     expiry: Option<Pin<Box<dyn Future<Output = Infallible> + Send + Sync>>>,
-    /// Whether subscribers have had a turn since the last event.
-    has_yielded: bool,
 }
 
 struct Codec<K> {
@@ -110,7 +109,7 @@ impl<K: Lookup + Clone> Writer<K> {
     /// An object with no name is logged and left out.
     pub fn apply_watcher_event(&mut self, event: &Event<K>) {
         self.apply(event);
-        while self.publisher.writer().sweep_up() {}
+        while self.publisher.writer().free_some() {}
     }
 
     pub(super) fn apply(&mut self, event: &Event<K>) {
@@ -123,7 +122,7 @@ impl<K: Lookup + Clone> Writer<K> {
         self.publish(event, head, Self::serialize_and_intern);
     }
 
-    fn serialize_and_intern(&mut self, object: &K, head: &Head) -> Result<Raw, Error> {
+    fn serialize_and_intern(&mut self, object: &K, head: &Head) -> Result<Interned, Error> {
         let mut json = Vec::with_capacity(self.last_len + self.last_len / 4);
         let Some(&Codec { decodes, is_generated, .. }) =
             self.codec.as_ref().filter(|codec| (codec.serialize)(object, &mut json))
@@ -131,9 +130,9 @@ impl<K: Lookup + Clone> Writer<K> {
             return self.intern(object, head, None);
         };
         if is_generated && !has_negative_year(&json) {
-            let raw = self.intern(object, head, Some((&json, true)))?;
-            if raw.is_shallow() {
-                return Ok(raw);
+            let interned = self.intern(object, head, Some((&json, true)))?;
+            if interned.is_shallow() {
+                return Ok(interned);
             }
         }
         self.intern(object, head, Some((&json, decodes(&json))))
@@ -152,9 +151,8 @@ impl<K: Lookup + Clone> Writer<K> {
         &mut self,
         event: &Event<T>,
         head: impl Fn(&T) -> Head,
-        intern: impl Fn(&mut Self, &T, &Head) -> Result<Raw, Error>,
+        intern: impl Fn(&mut Self, &T, &Head) -> Result<Interned, Error>,
     ) {
-        self.has_yielded = false;
         match event {
             Event::Init => self.publisher.writer().abandon_snapshot(),
             Event::InitDone => self.publisher.commit(""),
@@ -163,23 +161,23 @@ impl<K: Lookup + Clone> Writer<K> {
                 self.publisher.remove(head.key(), None, head.version());
             }
             Event::Apply(object) | Event::InitApply(object) => match intern(self, object, &head(object)) {
-                Ok(raw) if matches!(event, Event::Apply(_)) => self.publisher.put(raw),
-                Ok(raw) => self.publisher.writer().stage(raw),
+                Ok(interned) if matches!(event, Event::Apply(_)) => self.publisher.put(interned),
+                Ok(interned) => self.publisher.writer().stage(interned),
                 Err(error) => self.reader.cache().report(error),
             },
         }
     }
 
     /// Stores the JSON, and pins a copy of the object unless the JSON is known to decode.
-    fn intern(&mut self, object: &K, head: &Head, json: Option<(&[u8], bool)>) -> Result<Raw, Error> {
+    fn intern(&mut self, object: &K, head: &Head, json: Option<(&[u8], bool)>) -> Result<Interned, Error> {
         self.last_len = json.map_or(0, |(json, _)| json.len());
         let similar = self.publisher.writer().similar(head.key());
         let intern = |json: &[u8], decodes: bool| {
             let pinned = (!decodes).then(|| (self.pin)(object.clone()));
-            self.interner.intern_raw(json, head, head.key(), similar.as_deref(), pinned)
+            self.interner.intern_item(json, head, head.key(), similar.as_deref(), pinned)
         };
         match json.map(|(json, decodes)| intern(json, decodes)) {
-            Some(Ok(raw)) => Ok(raw),
+            Some(Ok(interned)) => Ok(interned),
             _ => intern(json!({ "metadata": identity(head) }).to_string().as_bytes(), false),
         }
     }
@@ -201,7 +199,6 @@ impl<K> Writer<K> {
             buf_size: None,
             last_len: 0,
             expiry: None,
-            has_yielded: false,
         }
     }
 
@@ -234,11 +231,10 @@ impl<K> Writer<K> {
             });
             _ = expiry.as_mut().poll(cx);
         }
-        let must_yield = self.publisher.is_crowded(self.last_len) && !std::mem::replace(&mut self.has_yielded, true);
-        if self.publisher.writer().sweep_up() || must_yield {
-            cx.waker().wake_by_ref();
+        if self.publisher.writer().free_some() {
+            _ = end_turn::<()>(cx);
         }
-        if must_yield { Poll::Pending } else { Poll::Ready(()) }
+        if self.publisher.should_give_turn(self.last_len) { end_turn(cx) } else { Poll::Ready(()) }
     }
 }
 

@@ -8,7 +8,7 @@ pub use kube_runtime::watcher::{
     Config, DefaultBackoff, Error, Event, ExponentialBackoff, InitialListStrategy, ListSemantic, Result,
 };
 
-use crate::{reflector::Source, wire::Item};
+use crate::{reflector::Source, store::name_selector, wire::Item};
 use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
@@ -61,7 +61,7 @@ pub fn watch_object<K: Resource + Clone + DeserializeOwned + Debug + Send + 'sta
     name: &str,
 ) -> impl Stream<Item = Result<Option<K>>> + Send + use<K> {
     let mut is_listed = false;
-    watcher(api, Config::default().fields(&format!("metadata.name={name}"))).filter_map(move |event| {
+    watcher(api, Config::default().fields(&name_selector(name))).filter_map(move |event| {
         let was_listed = is_listed;
         is_listed = match &event {
             Ok(event) => matches!(event, Event::InitApply(_)),

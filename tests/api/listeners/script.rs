@@ -1,6 +1,6 @@
 //! Plays any string of bytes as writes, faults and reads, and holds every listener to its model. A fuzzer plays it too.
 
-use super::history::{Contents, Facts, History, View, contents};
+use super::history::{Contents, Facts, History, View, contents, keep_up};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{Api, core::ApiResource};
@@ -83,7 +83,7 @@ impl Choices<'_> {
         let view = View { only_visible: self.below(2) == 1, only_watched: self.below(3) == 1 };
         let (max_events, max_bytes) = (self.of(&[0, 1, 2, 5, 30, 1024]), self.of(&[0, 700, 1_500, 1 << 20, 1 << 20]));
         let resync = Duration::from_secs(self.of(&[0, 0, 2, 30]));
-        let history = History::new(view, informer.has_synced().then(|| contents(&informer.store())));
+        let history = History::new(view, informer);
         let options = view.options().max_events(max_events).max_bytes(max_bytes).resync(resync);
         Reader { listener: informer.subscribe_with(options), history, max_events }
     }
@@ -137,10 +137,12 @@ async fn run(mut choices: Choices<'_>, reached: &mut Reached) {
         history
     });
 
+    let witness = tokio::spawn(keep_up(&informer));
+
     let mut readers = vec![choices.reader(&informer)];
     while !choices.0.is_empty() {
         let (key, chosen, has_room) = (choices.below(keys), choices.below(readers.len()), readers.len() < 6);
-        let Reader { listener, history, .. } = &mut readers[chosen];
+        let Reader { listener, history, max_events } = &mut readers[chosen];
         match choices.below(32) {
             0..10 => choices.write(&mut collection, key),
             10..13 => (0..3).for_each(|_| choices.write(&mut collection, key)),
@@ -158,10 +160,18 @@ async fn run(mut choices: Choices<'_>, reached: &mut Reached) {
             _ => {
                 let events = std::iter::from_fn(|| listener.next().now_or_never().flatten());
                 events.take(choices.of(&[1, 1, 2, 5, 40])).for_each(|event| history.record(&event, &store));
+                history.assert_fair(&contents(&store), *max_events);
             }
         }
         if choices.below(4) > 0 {
             sleep(Duration::from_millis(1)).await;
+            let (stats, may_pin) =
+                (informer.stats(), readers.iter().map(|one| one.history.may_pin(&one.listener)).sum());
+            let is_staging = !informer.health().is_current();
+            assert!(
+                stats.versions - stats.objects <= may_pin || is_staging,
+                "{stats:?}, though {may_pin} may be pinned"
+            );
         }
         assert!(readers.iter().all(|reader| reader.listener.depth() <= reader.max_events.max(1)));
     }
@@ -171,12 +181,14 @@ async fn run(mut choices: Choices<'_>, reached: &mut Reached) {
     assert_eq!(contents(&store), collection.expected);
     informer.shutdown().await;
     prompt.await.unwrap().assert_folds_to(&collection.expected);
+    let (_, journal) = witness.await.unwrap();
     for Reader { listener, history, .. } in &mut readers {
         while let Some(event) = listener.next().await {
             history.record(&event, &store);
         }
         assert!(history.has_synced);
         history.assert_folds_to(&collection.expected);
+        history.assert_told_of_losses(&journal);
         reached.lags += history.lags;
         reached.tombstones += history.tombstones;
         reached.resyncs += history.resyncs;

@@ -1,8 +1,9 @@
 //! One run: a server, a subject, and a random series of things that happen to them.
 
 use super::{
-    history::{History, Reader},
+    history::{Facts, contents, keep_up},
     pacing,
+    reader::Reader,
 };
 use crate::{
     link::Link,
@@ -10,7 +11,6 @@ use crate::{
     subject::{Mirror, Settings, Subject, View},
 };
 use fastrand::Rng;
-use futures::StreamExt;
 use kube::core::ApiResource;
 use kube_informer::{
     State,
@@ -60,13 +60,7 @@ struct World {
 pub async fn run(subject: Subject, seed: u64) {
     fastrand::seed(seed);
     let mut world = World::new(subject, Rng::with_seed(!seed));
-    let eager = world.mirror.informer().map(|informer| {
-        let history = History::default();
-        tokio::spawn(informer.subscribe().fold(history, async |mut history, event| {
-            history.accept(event);
-            history
-        }))
-    });
+    let eager = world.mirror.informer().map(|informer| tokio::spawn(keep_up(informer)));
     for _ in 0..STEPS {
         world.step().await;
         world.check_view();
@@ -86,12 +80,18 @@ pub async fn run(subject: Subject, seed: u64) {
         let health = informer.health();
         let is_held_back = (world.link.block.is_some() || world.may_lag) && health.state == State::Slow;
         assert!(health.is_current() || is_held_back, "{health:?}");
+        let (stats, may_pin) = (informer.stats(), world.readers.iter().map(Reader::may_pin).sum());
+        assert!(stats.versions - stats.objects <= may_pin, "{stats:?}, though {may_pin} may be pinned");
+        informer.shutdown().await;
+        let ((mut history, journal), contents) = (eager.await.unwrap(), contents(&informer.store()));
         for reader in &mut world.readers {
             reader.read(usize::MAX);
-            reader.history.assert_folds_to(&store);
         }
-        informer.shutdown().await;
-        eager.await.unwrap().assert_folds_to(&store);
+        for history in world.readers.iter_mut().map(|reader| &mut reader.history).chain([&mut history]) {
+            assert!(history.has_synced);
+            history.assert_folds_to(&contents);
+            history.assert_told_of_losses(&journal);
+        }
         assert_eq!(world.server.open_watches(), 0);
     }
 }
@@ -179,7 +179,8 @@ impl World {
             58..61 => self.backup = (self.server.checkpoint(), self.objects),
             61..63 => self.restore().await,
             63..69 if self.readers.len() < 4 => {
-                self.readers.extend(self.mirror.informer().map(|informer| Reader::join(informer, &mut self.rng)));
+                let join = |informer| Reader::join(informer, self.restores != Restores::Never, &mut self.rng);
+                self.readers.extend(self.mirror.informer().map(join));
             }
             69 if !self.readers.is_empty() => drop(self.readers.swap_remove(self.rng.usize(..self.readers.len()))),
             70..85 if !self.readers.is_empty() => {
@@ -229,9 +230,9 @@ impl World {
         let (write, old) = (self.writes, self.objects[name]);
         let uid = old.map_or(write, |old| old.0);
         let value = old.filter(|_| keeps_value).map_or(write, |old| old.3);
-        let json = format!(
-            r#"{{"kind":"ConfigMap","apiVersion":"v1","metadata":{{"name":"n{name}","namespace":"ns","uid":"{uid}","labels":{{"shown":"{is_shown}","write":"{write}"}}}},"data":{{"value":"{value}"}}}}"#
-        );
+        let facts = Facts { uid: uid.into(), watched: value.into(), is_visible: value % 2 == 0, ..Facts::default() };
+        let labels = format!(r#""labels":{{"shown":"{is_shown}","write":"{write}","#);
+        let json = facts.json(&format!("n{name}")).replace(r#""labels":{"#, &labels);
         let version = self.server.put_raw(&self.resource, json).unwrap();
         self.objects[name] = Some((uid, is_shown, version, value));
         self.written.insert([uid.to_string(), value.to_string()]);

@@ -1,0 +1,55 @@
+//! What an informer holds and costs.
+
+use super::lifecycle::Shared;
+
+/// What an informer holds at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Objects in the store.
+    pub objects: usize,
+    /// The length of their JSON.
+    pub json_bytes: usize,
+    /// Versions in memory: those in the store, and older ones that listeners or your own code still hold.
+    pub versions: usize,
+    /// The memory of all those versions and of the dictionary. Tables, decoded copies and the allocator's overhead
+    /// are not counted.
+    pub cached_bytes: usize,
+    /// Fragments in the dictionary.
+    pub dictionary_entries: usize,
+    /// The memory of the dictionary alone.
+    pub dictionary_bytes: usize,
+    /// Decoded copies in the working set.
+    pub decoded_objects: usize,
+    /// Listeners and handlers.
+    pub listeners: usize,
+    /// Those that are owed events which their queue does not show: they have overflowed, or have yet to get through
+    /// their initial replay, a relist or a catch-up.
+    pub lagging_listeners: usize,
+    /// Events that wait in all their queues.
+    pub queued_events: usize,
+    /// Events that were ever dropped because a queue was full, or a relist overtook them.
+    pub dropped_events: u64,
+    /// Catch-ups that were ever started.
+    pub catch_ups: u64,
+}
+
+impl Shared {
+    pub fn stats(&self) -> Stats {
+        let ((objects, json_bytes), usage, hub) = (self.hub.cache.size(), self.interner.usage(), self.hub.stats());
+        Stats {
+            objects,
+            json_bytes,
+            versions: usage.tapes,
+            cached_bytes: usage.tape_bytes + usage.tapes * crate::object::Stored::OVERHEAD + usage.dictionary_bytes,
+            dictionary_entries: usage.fragments,
+            dictionary_bytes: usage.dictionary_bytes,
+            decoded_objects: self.hub.cache.decoded_len(),
+            listeners: hub.listeners,
+            lagging_listeners: hub.lagging,
+            queued_events: hub.queued,
+            dropped_events: hub.dropped,
+            catch_ups: hub.catch_ups,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Checks that a type survives being stored as JSON.

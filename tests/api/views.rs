@@ -1,0 +1,1 @@
+//! Views and snapshots of a store.

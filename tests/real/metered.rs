@@ -1,0 +1,1 @@
+//! Restarts on a metered link.
