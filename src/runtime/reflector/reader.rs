@@ -22,16 +22,16 @@ use std::{fmt, sync::Arc, time::Duration};
 /// changes or goes unread for a while, so two reads may or may not give the same `Arc`. [`objects`](Self::objects)
 /// reads without decoding. Lists come in no promised order, and the contents outlive the writer.
 pub struct Store<K> {
-    objects: crate::Store<K>,
-    hub: Arc<Hub>,
-    reads: Reads<K>,
+    pub(super) objects: crate::Store<K>,
+    pub(super) hub: Arc<Hub>,
+    pub(super) reads: Reads<K>,
 }
 
 type Scan<K> = (Vec<Arc<K>>, Vec<Cold>);
 
 /// What needs more of `K` than kube's methods ask for, captured where the store is made. Whole reads are captured, so
 /// that a hot one pays for one indirect call.
-struct Reads<K> {
+pub(super) struct Reads<K> {
     decode: Decode,
     downcast: fn(Decoded) -> Option<Arc<K>>,
     get: fn(&Store<K>, Key<'_>, bool) -> Option<Arc<K>>,
