@@ -10,6 +10,7 @@ use crate::{
     object::{Field, Interned, Object},
 };
 use std::{
+    any::{Any, TypeId},
     collections::{BTreeMap, BTreeSet},
     fmt,
     marker::PhantomData,
@@ -33,13 +34,22 @@ type Function = Arc<dyn Fn(&Interned) -> Vec<String> + Send + Sync>;
 /// ```
 pub struct Index<K> {
     function: Function,
-    is_by_namespace: bool,
+    recipe: Recipe,
     kind: PhantomData<fn() -> K>,
 }
 
+/// What an index was made from, as far as that can be compared. What a closure captures cannot be.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Recipe {
+    Namespace,
+    Label(String),
+    Paths(Vec<String>),
+    Function(TypeId),
+}
+
 impl<K> Index<K> {
-    fn of(function: impl Fn(&Interned) -> Vec<String> + Send + Sync + 'static) -> Self {
-        Self { function: Arc::new(function), is_by_namespace: false, kind: PhantomData }
+    fn of(recipe: Recipe, function: impl Fn(&Interned) -> Vec<String> + Send + Sync + 'static) -> Self {
+        Self { function: Arc::new(function), recipe, kind: PhantomData }
     }
 
     /// An index from a function, which is called for each version of each object, and again at a relist.
@@ -49,18 +59,19 @@ impl<K> Index<K> {
     where
         I: IntoIterator<Item = String>,
     {
-        Self::of(move |interned| function(&Object::new(interned.clone())).into_iter().collect())
+        let recipe = Recipe::Function(function.type_id());
+        Self::of(recipe, move |interned| function(&Object::new(interned.clone())).into_iter().collect())
     }
 
     /// By namespace. Cluster-scoped objects are under the empty string.
     pub fn namespace() -> Self {
-        Self { is_by_namespace: true, ..Self::of(|interned| vec![interned.namespace().to_owned()]) }
+        Self::of(Recipe::Namespace, |interned| vec![interned.namespace().to_owned()])
     }
 
     /// By the value of one label.
     pub fn label(key: impl Into<String>) -> Self {
         let key = key.into();
-        Self::of(move |interned| interned.label(&key).into_iter().map(String::from).collect())
+        Self::of(Recipe::Label(key.clone()), move |interned| interned.label(&key).into_iter().map(String::from).collect())
     }
 
     /// By the UID of each owner.
@@ -74,24 +85,28 @@ impl<K> Index<K> {
             Some(text) => text.into_owned(),
             None => String::from_utf8_lossy(&field.to_json()).into_owned(),
         };
-        Self::of(move |interned| {
+        Self::of(Recipe::Paths(paths.pointers().map(String::from).collect()), move |interned| {
             interned.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect()
         })
     }
 
     pub(crate) fn cast<L>(self) -> Index<L> {
-        Index { function: self.function, is_by_namespace: self.is_by_namespace, kind: PhantomData }
+        Index { function: self.function, recipe: self.recipe, kind: PhantomData }
+    }
+
+    pub(crate) fn recipe(&self) -> Recipe {
+        self.recipe.clone()
     }
 
     pub(crate) fn named(self, name: String) -> Arc<Definition> {
-        let Self { function, is_by_namespace, .. } = self;
-        Arc::new(Definition { name, function, is_by_namespace, is_filled: AtomicBool::new(false) })
+        let is_by_namespace = self.recipe() == Recipe::Namespace;
+        Arc::new(Definition { name, function: self.function, is_by_namespace, is_filled: AtomicBool::new(false) })
     }
 }
 
 impl<K> Clone for Index<K> {
     fn clone(&self) -> Self {
-        Self { function: self.function.clone(), ..*self }
+        Self { function: self.function.clone(), recipe: self.recipe(), kind: PhantomData }
     }
 }
 

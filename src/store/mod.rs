@@ -12,6 +12,7 @@ mod working_set;
 mod writer;
 
 pub(crate) use cache::Cache;
+pub(crate) use index::Recipe;
 pub use index::{Index, NAMESPACE_INDEX};
 pub use key::{object_key, split_key};
 pub use selector::Selector;
