@@ -52,17 +52,19 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// Runs the filter over a chunk of the store, unless that has been done. It calls user code, so no lock may be held.
-    pub fn judge_chunk(&self, index: usize, cache: &Cache) {
+    /// Runs the filter over a chunk of the store, unless that has been done, and returns whether it did. It calls user
+    /// code, so no lock may be held.
+    pub fn judge_chunk(&self, index: usize, cache: &Cache) -> bool {
         if self.filter.predicate.is_none()
             || self.backlog.lock().members.as_ref().is_none_or(|members| members.is_judged(index))
         {
-            return;
+            return false;
         }
         let chunk = cache
             .chunk(index)
             .and_then(|chunk| members::select(&chunk, |_, interned| self.filter.contains(interned, cache)));
         self.backlog.lock().note_judged(index, chunk);
+        true
     }
 }
 

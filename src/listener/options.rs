@@ -87,7 +87,7 @@ impl<K> ListenerOptions<K> {
     pub fn filter(mut self, predicate: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
         let earlier = self.filter.predicate.take();
         self.filter.predicate = Some(Arc::new(move |interned| {
-            earlier.as_ref().is_none_or(|earlier| earlier(interned)) && predicate(&Object::new(interned.clone()))
+            earlier.as_ref().is_none_or(|earlier| earlier(interned)) && predicate(Object::from_ref(interned))
         }));
         self
     }

@@ -7,14 +7,11 @@ use super::{
 };
 use crate::{
     object::Interned,
-    store::{CHUNK, Cache, Entry, Slots, Writer},
+    store::{CALLS_PER_TURN, CHUNK, Cache, Entry, Slots, Writer},
     sync::{Mutex, MutexGuard},
 };
 use std::{ops::Bound, sync::Arc, task::Waker};
 use tokio::sync::Notify;
-
-/// How many calls of an index or a filter a commit makes in one step: about a millisecond's worth.
-const CALLS_PER_STEP: usize = 1024;
 
 /// The only writer of a store. Dropping it ends the listeners, once they have drained.
 pub(crate) struct Publisher {
@@ -56,7 +53,7 @@ impl Publisher {
 
     /// Adds or updates an object. A version that equals the cached one changes nothing.
     pub fn put(&mut self, new: Interned) {
-        let (slot, old) = self.hub.cache.find(new.key_bytes()).unzip();
+        let (slot, old) = self.writer.find(new.key_bytes()).unzip();
         let change = match old.as_ref().map(|old| old.interned.clone()) {
             None => Change::Added(new.clone()),
             Some(old) if old.is_equal(&new) => return self.writer.set_version(new.version()),
@@ -78,7 +75,7 @@ impl Publisher {
 
     /// Removes an object. `last` is its final state, if that is known.
     pub fn remove(&mut self, key: &str, last: Option<Interned>, version: &str) {
-        let Some((slot, old)) = self.hub.cache.find(key.as_bytes()) else { return self.writer.set_version(version) };
+        let Some((slot, old)) = self.writer.find(key.as_bytes()) else { return self.writer.set_version(version) };
         let change =
             Change::Deleted { last: last.filter(|last| last.has_uid_of(&old.interned)), old: old.interned.clone() };
         let written = Written { slot, old: Some(&old), new: None, change };
@@ -96,7 +93,7 @@ impl Publisher {
     /// Works towards replacing the contents of the store with what has been staged, and returns whether it has. Until
     /// then nothing else may be written. `on_commit` runs once the new contents can be read, before anyone is told.
     pub fn step_commit(&mut self, version: &str, on_commit: impl FnOnce()) -> bool {
-        let mut budget = CALLS_PER_STEP;
+        let mut budget = CALLS_PER_TURN;
         let Some(new) = self.writer.finish_staging(&mut budget) else { return false };
         let Some(mut registry) = self.relist.judge_and_lock(&self.hub, &new, &mut budget) else { return false };
         let Ok(old) = self.writer.commit(version) else { return false };

@@ -58,7 +58,9 @@ impl Relist {
         (live, staged): (&Slots, &Slots),
         budget: &mut usize,
     ) {
-        queue.judge_chunk(index, &hub.cache);
+        if queue.judge_chunk(index, &hub.cache) {
+            *budget = budget.saturating_sub(CHUNK);
+        }
         let old = queue.backlog.lock().members.as_ref().and_then(|members| members.slots.chunk(index).cloned());
         let is_member = |at: usize, interned: &Interned| {
             if live.holds(index * CHUNK + at, interned) {

@@ -29,6 +29,7 @@ use std::{borrow::Cow, fmt, marker::PhantomData};
 /// It is a pointer-sized handle that is cheap to clone, and it stays valid after the informer has moved on or
 /// stopped. Only [`decode`](Self::decode) builds a `K`; every other read works on the stored form. `Debug` prints
 /// the key and the resourceVersion, and nothing of the contents.
+#[repr(transparent)]
 pub struct Object<K> {
     pub(crate) interned: Interned,
     kind: PhantomData<fn() -> K>,
@@ -37,6 +38,13 @@ pub struct Object<K> {
 impl<K> Object<K> {
     pub(crate) fn new(interned: Interned) -> Self {
         Self { interned, kind: PhantomData }
+    }
+
+    /// Borrows a version as a handle, which spares a scan two atomic operations and a cache miss for each object.
+    #[allow(unsafe_code)]
+    pub(crate) fn from_ref(interned: &Interned) -> &Self {
+        // SAFETY: `Object` is a transparent wrapper of `Interned`, and has no invariant of its own.
+        unsafe { &*std::ptr::from_ref(interned).cast::<Self>() }
     }
 
     /// The key in the store: `namespace/name`, or just the name, unless the informer has a key function.

@@ -60,7 +60,7 @@ impl<K> Index<K> {
         I: IntoIterator<Item = String>,
     {
         let recipe = Recipe::Function(function.type_id());
-        Self::of(recipe, move |interned| function(&Object::new(interned.clone())).into_iter().collect())
+        Self::of(recipe, move |interned| function(Object::from_ref(interned)).into_iter().collect())
     }
 
     /// By namespace. Cluster-scoped objects are under the empty string.
@@ -71,7 +71,9 @@ impl<K> Index<K> {
     /// By the value of one label.
     pub fn label(key: impl Into<String>) -> Self {
         let key = key.into();
-        Self::of(Recipe::Label(key.clone()), move |interned| interned.label(&key).into_iter().map(String::from).collect())
+        Self::of(Recipe::Label(key.clone()), move |interned| {
+            interned.label(&key).into_iter().map(String::from).collect()
+        })
     }
 
     /// By the UID of each owner.
@@ -134,9 +136,6 @@ impl Definition {
         Ok(values)
     }
 }
-
-/// An object's values in each index, in the order of the definitions.
-pub(crate) type Filing = Vec<Vec<String>>;
 
 #[derive(Default)]
 pub(super) struct IndexTable {

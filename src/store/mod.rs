@@ -1,13 +1,16 @@
-//! The cache of one collection: keys, indexes, selectors, and the reads on top of them.
+//! The cache of one collection: keys, indexes, views, selectors, and the reads on top of them.
 
 mod cache;
+mod columns;
 mod finder;
 mod garbage;
 mod index;
 mod key;
 mod selector;
 mod slots;
+mod snapshot;
 mod table;
+mod view;
 mod working_set;
 mod writer;
 
@@ -18,17 +21,23 @@ pub use key::{object_key, split_key};
 pub use selector::Selector;
 pub(crate) use selector::name_selector;
 pub(crate) use slots::{CHUNK, Chunk, Entry, Slots};
+pub use snapshot::Snapshot;
 pub(crate) use table::Key;
+pub use view::{View, ViewSnapshot};
 #[cfg(feature = "runtime")]
 pub(crate) use working_set::{Cold, Decode};
 pub(crate) use writer::Writer;
 
 use crate::{
     error::Error,
+    json::Paths,
     object::{Decoded, Interned, Object, Stored, decode_stored},
 };
 use serde::de::DeserializeOwned;
 use std::{any::Any, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+/// How many calls of an index, a view or a filter a long job makes in one turn: about a millisecond's worth.
+pub(crate) const CALLS_PER_TURN: usize = 1024;
 
 /// Keeps whatever feeds a store running.
 pub(crate) type KeepAlive = Option<Arc<dyn Any + Send + Sync>>;
@@ -90,6 +99,11 @@ impl<K> Store<K> {
     /// Every object.
     pub fn list(&self) -> Vec<Object<K>> {
         self.list_matching(&Selector::everything())
+    }
+
+    /// The contents as they are now, to hold and to scan. Unlike [`list`](Self::list), it copies nothing.
+    pub fn snapshot(&self) -> Snapshot<K> {
+        Snapshot::of(&self.cache.state.read())
     }
 
     /// Every key.
@@ -190,6 +204,38 @@ impl<K> Store<K> {
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
     pub fn index_values(&self, index: &str) -> Result<Vec<String>, Error> {
         Ok(self.cache.state.read().index(index)?.1.values().map(String::from).collect())
+    }
+
+    /// Keeps `function`'s value for each object, and computes it again only when something within `paths` changes.
+    ///
+    /// The value must depend on nothing but those paths and the object's name, namespace and UID. If it reads more, it
+    /// goes stale. The function runs on the watch and must not block. If it panics, that is reported, and the object has
+    /// no value until its next version or relist.
+    ///
+    /// The objects that are already there are computed by this future, a little at a time, while readers and the watch
+    /// go on. It does not wait for a sync, and needs no particular executor.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future removes the view.
+    pub async fn view_of<T: Send + Sync + 'static>(
+        &self,
+        paths: Paths,
+        function: impl Fn(&Object<K>) -> T + Send + Sync + 'static,
+    ) -> View<K, T> {
+        View::new(self.clone(), Some(paths), move |object| Ok(function(Object::from_ref(object)))).await
+    }
+
+    /// Like [`view_of`](Self::view_of), for a function that may read anything. It is called for every version.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future removes the view.
+    pub async fn view<T: Send + Sync + 'static>(
+        &self,
+        function: impl Fn(&Object<K>) -> T + Send + Sync + 'static,
+    ) -> View<K, T> {
+        View::new(self.clone(), None, move |object| Ok(function(Object::from_ref(object)))).await
     }
 
     /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that. The default is 30 s.

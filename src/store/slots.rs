@@ -1,4 +1,4 @@
-//! The objects of a store by slot number, with snapshots that cost nothing until something changes.
+//! The objects of a store, or the values of a view, by slot number, with snapshots that cost nothing until a change.
 //!
 //! Slots lie in chunks, and chunks in groups. A write copies only the chunk and the group that it touches, and two
 //! snapshots are compared by stepping over the groups and chunks that they share. So neither costs much more in a
@@ -19,18 +19,24 @@ pub(crate) struct Entry {
     pub born: u64,
 }
 
-pub(crate) type Chunk = [Option<Entry>; CHUNK];
-type Group = [Option<Arc<Chunk>>; GROUP];
+pub(crate) type Chunk<E = Entry> = [Option<E>; CHUNK];
+type Group<E> = [Option<Arc<Chunk<E>>>; GROUP];
 
 /// A clone is a snapshot. No chunk or group is empty.
-#[derive(Clone, Default)]
-pub(crate) struct Slots(Arc<Vec<Option<Arc<Group>>>>);
+#[derive(Clone)]
+pub(crate) struct Slots<E = Entry>(Arc<Vec<Option<Arc<Group<E>>>>>);
+
+impl<E> Default for Slots<E> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
 
 fn address<T>(shared: Option<&Arc<T>>) -> Option<*const T> {
     shared.map(Arc::as_ptr)
 }
 
-impl Slots {
+impl<E: Clone> Slots<E> {
     /// No chunk at or above this index is in use.
     pub fn chunks(&self) -> usize {
         let in_last = self.0.last().and_then(|group| group.as_ref()?.iter().rposition(Option::is_some));
@@ -43,26 +49,21 @@ impl Slots {
     }
 
     #[inline]
-    fn group(&self, group: usize) -> Option<&Arc<Group>> {
+    fn group(&self, group: usize) -> Option<&Arc<Group<E>>> {
         self.0.get(group)?.as_ref()
     }
 
     #[inline]
-    pub fn chunk(&self, index: usize) -> Option<&Arc<Chunk>> {
+    pub fn chunk(&self, index: usize) -> Option<&Arc<Chunk<E>>> {
         self.group(index / GROUP)?[index % GROUP].as_ref()
     }
 
     #[inline]
-    pub fn get(&self, slot: usize) -> Option<&Entry> {
+    pub fn get(&self, slot: usize) -> Option<&E> {
         self.chunk(slot / CHUNK)?[slot % CHUNK].as_ref()
     }
 
-    /// Whether the slot holds this very version.
-    pub fn holds(&self, slot: usize, interned: &Interned) -> bool {
-        self.get(slot).is_some_and(|entry| Interned::ptr_eq(&entry.interned, interned))
-    }
-
-    pub fn set(&mut self, slot: usize, entry: Option<Entry>) -> Option<Entry> {
+    pub fn set(&mut self, slot: usize, entry: Option<E>) -> Option<E> {
         let is_removal = entry.is_none();
         if is_removal {
             self.get(slot)?;
@@ -75,7 +76,7 @@ impl Slots {
         previous
     }
 
-    fn chunk_mut(&mut self, index: usize) -> &mut Option<Arc<Chunk>> {
+    fn chunk_mut(&mut self, index: usize) -> &mut Option<Arc<Chunk<E>>> {
         let groups = Arc::make_mut(&mut self.0);
         if groups.len() <= index / GROUP {
             groups.resize(index / GROUP + 1, None);
@@ -85,7 +86,7 @@ impl Slots {
     }
 
     /// Returns the chunk that was there.
-    pub fn set_chunk(&mut self, index: usize, chunk: Option<Arc<Chunk>>) -> Option<Arc<Chunk>> {
+    pub fn set_chunk(&mut self, index: usize, chunk: Option<Arc<Chunk<E>>>) -> Option<Arc<Chunk<E>>> {
         debug_assert!(chunk.as_ref().is_none_or(|chunk| chunk.iter().any(Option::is_some)));
         if chunk.is_some() {
             return std::mem::replace(self.chunk_mut(index), chunk);
@@ -106,6 +107,44 @@ impl Slots {
         chunks.find(|&index| address(self.chunk(index)) != address(other.chunk(index)))
     }
 
+    fn indexed_chunks(&self) -> impl Iterator<Item = (usize, &Arc<Chunk<E>>)> {
+        let groups = self.0.iter().enumerate().filter_map(|(index, group)| Some((index * GROUP, group.as_deref()?)));
+        groups
+            .flat_map(|(start, group)| (start..).zip(group).filter_map(|(index, chunk)| Some((index, chunk.as_ref()?))))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &E)> {
+        self.indexed_chunks().flat_map(|(index, chunk)| entries(index, chunk))
+    }
+
+    /// The entries from `start` on.
+    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (usize, &E)> {
+        (start / CHUNK..self.chunks())
+            .flat_map(|index| self.iter_chunk(index))
+            .skip_while(move |&(slot, _)| slot < start)
+    }
+
+    /// The entries of one chunk.
+    pub fn iter_chunk(&self, index: usize) -> impl Iterator<Item = (usize, &E)> {
+        self.chunk(index).into_iter().flat_map(move |chunk| entries(index, chunk))
+    }
+
+    pub fn last(&self) -> Option<&E> {
+        self.chunk(self.chunks().checked_sub(1)?)?.iter().rev().flatten().next()
+    }
+
+    /// The chunks, so that they can be dropped a few at a time.
+    pub fn into_chunks(self) -> Vec<Arc<Chunk<E>>> {
+        self.indexed_chunks().map(|(_, chunk)| chunk.clone()).collect()
+    }
+}
+
+impl Slots {
+    /// Whether the slot holds this very version.
+    pub fn holds(&self, slot: usize, interned: &Interned) -> bool {
+        self.get(slot).is_some_and(|entry| Interned::ptr_eq(&entry.interned, interned))
+    }
+
     /// Takes the chunk of `other` if that holds the same versions, and returns its own copy.
     pub fn share_if_equal(&mut self, other: &Self, index: usize) -> Option<Arc<Chunk>> {
         let version = |entry: &Option<Entry>| address(entry.as_ref().map(|entry| &entry.interned));
@@ -120,33 +159,9 @@ impl Slots {
         }
         copy
     }
-
-    fn indexed_chunks(&self) -> impl Iterator<Item = (usize, &Arc<Chunk>)> {
-        let groups = self.0.iter().enumerate().filter_map(|(index, group)| Some((index * GROUP, group.as_deref()?)));
-        groups
-            .flat_map(|(start, group)| (start..).zip(group).filter_map(|(index, chunk)| Some((index, chunk.as_ref()?))))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &Entry)> {
-        self.indexed_chunks().flat_map(|(index, chunk)| entries(index, chunk))
-    }
-
-    /// The entries of one chunk.
-    pub fn iter_chunk(&self, index: usize) -> impl Iterator<Item = (usize, &Entry)> {
-        self.chunk(index).into_iter().flat_map(move |chunk| entries(index, chunk))
-    }
-
-    pub fn last(&self) -> Option<&Entry> {
-        self.chunk(self.chunks().checked_sub(1)?)?.iter().rev().flatten().next()
-    }
-
-    /// The chunks, so that they can be dropped a few at a time.
-    pub fn into_chunks(self) -> Vec<Arc<Chunk>> {
-        self.indexed_chunks().map(|(_, chunk)| chunk.clone()).collect()
-    }
 }
 
-fn entries(index: usize, chunk: &Chunk) -> impl Iterator<Item = (usize, &Entry)> {
+fn entries<E>(index: usize, chunk: &Chunk<E>) -> impl Iterator<Item = (usize, &E)> {
     (index * CHUNK..).zip(chunk).filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)))
 }
 

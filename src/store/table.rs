@@ -1,9 +1,10 @@
-//! One generation of a store: its objects, their keys and their indexes.
+//! One generation of a store: its objects, their keys, their indexes and their views.
 
 use super::{
+    columns::{Columns, Row},
     finder::Finder,
     garbage::Garbage,
-    index::{Filing, IndexTable},
+    index::IndexTable,
     slots::{CHUNK, Entry, Slots, trim},
 };
 use crate::{object::Stored, wire::Head};
@@ -44,6 +45,13 @@ impl<'a> Key<'a> {
     }
 }
 
+/// What user code makes of an object. It is worked out before any lock is taken.
+pub(crate) struct Filing {
+    /// Its values in each index, in the order of the definitions.
+    pub(super) indexes: Vec<Vec<String>>,
+    pub(super) views: Row,
+}
+
 #[derive(Default)]
 pub(crate) struct Table {
     pub slots: Slots,
@@ -55,6 +63,7 @@ pub(crate) struct Table {
     occupied: Vec<u64>,
     with_room: BTreeSet<usize>,
     pub(super) indexes: Vec<IndexTable>,
+    pub(super) views: Columns,
     pub json_bytes: usize,
 }
 
@@ -109,7 +118,7 @@ impl Table {
     }
 
     /// The slot must be free, or hold the same key.
-    pub(super) fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Option<Entry> {
+    pub(super) fn put(&mut self, slot: usize, entry: Entry, filing: Filing, garbage: &mut Garbage) -> Option<Entry> {
         if self.is_free(slot) {
             self.keys.insert(self.hash(Key::new(entry.interned.key_bytes())), slot);
             while self.occupied.len() <= slot / CHUNK {
@@ -123,12 +132,13 @@ impl Table {
         }
         let old_identity = self.slots.get(slot).and_then(|old| self.custom_identity_hash(&old.interned));
         self.refile_identity(slot, old_identity, self.custom_identity_hash(&entry.interned));
-        self.indexes.iter_mut().zip(filing).for_each(|(index, values)| index.file(slot, values));
+        self.indexes.iter_mut().zip(filing.indexes).for_each(|(index, values)| index.file(slot, values));
+        self.views.put(slot, filing.views, garbage);
         self.json_bytes += entry.interned.json_len();
         self.slots.set(slot, Some(entry)).inspect(|previous| self.json_bytes -= previous.interned.json_len())
     }
 
-    pub(super) fn remove(&mut self, slot: usize) -> Option<Entry> {
+    pub(super) fn remove(&mut self, slot: usize, garbage: &mut Garbage) -> Option<Entry> {
         let entry = self.slots.set(slot, None)?;
         self.keys.remove(self.hash(Key::new(entry.interned.key_bytes())), slot);
         self.refile_identity(slot, self.custom_identity_hash(&entry.interned), None);
@@ -139,6 +149,7 @@ impl Table {
             self.with_room.pop_last();
         }
         self.indexes.iter_mut().for_each(|index| index.file(slot, Vec::new()));
+        self.views.clear(slot, garbage);
         self.json_bytes -= entry.interned.json_len();
         Some(entry)
     }
@@ -153,5 +164,6 @@ impl Table {
     pub(super) fn discard(self, garbage: &mut Garbage) {
         garbage.add(self.slots.into_chunks(), 2 * CHUNK);
         self.indexes.into_iter().for_each(|index| index.discard(garbage));
+        self.views.discard(garbage);
     }
 }

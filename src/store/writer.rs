@@ -2,25 +2,34 @@
 
 use super::{
     cache::Cache,
+    columns::Row,
     garbage::Garbage,
-    index::{Definition, Filing, IndexTable},
+    index::{Definition, IndexTable},
     slots::{CHUNK, Entry, Slots},
-    table::{Key, Table},
+    table::{Filing, Key, Table},
 };
-use crate::object::{Decoded, Interned};
-use std::sync::Arc;
+use crate::{
+    error::catch,
+    object::{Decoded, Interned},
+};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 /// A decoded object is about this many allocations.
 const DECODED_WEIGHT: usize = 32;
 
-/// An index was added since the writer last looked. Prepare again.
-pub(crate) struct IndexAdded;
+/// An index or a view was added since the writer last looked. Prepare again.
+pub(crate) struct Unprepared;
 
 pub(crate) struct Writer {
     cache: Arc<Cache>,
     definitions: Vec<Arc<Definition>>,
     births: u64,
     largest: usize,
+    /// Where [`Self::similar`] last found its key. That object is nearly always the next to be written.
+    likely_slot: AtomicUsize,
     staging: Option<Staging>,
     garbage: Garbage,
 }
@@ -40,7 +49,15 @@ struct Staging {
 
 impl Writer {
     pub fn new(cache: Arc<Cache>) -> Self {
-        Self { cache, definitions: Vec::new(), births: 0, largest: 0, staging: None, garbage: Garbage::default() }
+        Self {
+            cache,
+            definitions: Vec::new(),
+            births: 0,
+            largest: 0,
+            likely_slot: AtomicUsize::new(0),
+            staging: None,
+            garbage: Garbage::default(),
+        }
     }
 
     pub fn cache(&self) -> &Cache {
@@ -55,9 +72,17 @@ impl Writer {
     /// The object that a new version under this key is most like.
     pub fn similar(&self, key: &str) -> Option<Interned> {
         let table = &self.cache.state.read().table;
-        let previous = table.find(Key::new(key.as_bytes())).map(|(_, entry)| &entry.interned);
+        let found = table.find(Key::new(key.as_bytes())).inspect(|&(slot, _)| self.likely_slot.store(slot, Relaxed));
+        let previous = found.map(|(_, entry)| &entry.interned);
         let neighbour = || self.staging.as_ref().and_then(|staging| staging.latest.as_ref());
         previous.or_else(neighbour).or_else(|| Some(&table.slots.last()?.interned)).cloned()
+    }
+
+    /// The live entry with this key, and its slot. After [`Self::similar`] has found it, there is no second lookup.
+    pub fn find(&self, key: &[u8]) -> Option<(usize, Entry)> {
+        let (table, slot) = (&self.cache.state.read().table, self.likely_slot.load(Relaxed));
+        let likely = table.slots.get(slot).filter(|entry| entry.interned.key_bytes() == key).map(|entry| (slot, entry));
+        likely.or_else(|| table.find(Key::new(key))).map(|(slot, entry)| (slot, entry.clone()))
     }
 
     /// An update continues the history of the entry before it; a new key or UID starts one.
@@ -73,20 +98,32 @@ impl Writer {
         self.largest
     }
 
-    /// Runs the index functions, so no lock may be held.
+    /// Runs the functions of the indexes and views, so no lock may be held.
     pub fn prepare(&self, interned: &Interned) -> Filing {
-        self.definitions.iter().map(|definition| self.cache.index_values(definition, interned)).collect()
+        let (added, has_views) = {
+            let state = self.cache.state.read();
+            (state.definitions[self.definitions.len()..].to_vec(), !state.table.views.is_empty())
+        };
+        let definitions = self.definitions.iter().chain(&added);
+        let indexes = definitions.map(|definition| self.cache.index_values(definition, interned)).collect();
+        if !has_views {
+            return Filing { indexes, views: Row::default() };
+        }
+        let live = self.find(interned.key_bytes());
+        let earlier = live.as_ref().map(|(slot, entry)| (*slot, &entry.interned));
+        Filing { indexes, views: Row::compute(interned, earlier, &self.cache) }
     }
 
     /// Puts an entry in the slot of its key, or in a free one.
-    pub fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Result<(), IndexAdded> {
+    pub fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Result<(), Unprepared> {
         let mut state = self.cache.state.write();
-        if filing.len() != state.definitions.len() {
-            self.definitions = state.definitions.clone();
-            return Err(IndexAdded);
+        self.definitions.extend_from_slice(&state.definitions[self.definitions.len()..]);
+        if filing.indexes.len() != state.definitions.len() || !state.table.views.are_all_in(&filing.views) {
+            filing.views.discard(&mut self.garbage);
+            return Err(Unprepared);
         }
         set_version(&mut state.version, entry.interned.version());
-        state.table.put(slot, entry, filing);
+        state.table.put(slot, entry, filing, &mut self.garbage);
         state.births = self.births;
         discard(&mut self.garbage, state.decoded.invalidate(slot));
         discard(&mut self.garbage, state.decoded.expire_if_due());
@@ -96,7 +133,7 @@ impl Writer {
     pub fn remove(&mut self, slot: usize, version: &str) {
         let mut state = self.cache.state.write();
         set_version(&mut state.version, version);
-        state.table.remove(slot);
+        state.table.remove(slot, &mut self.garbage);
         discard(&mut self.garbage, state.decoded.forget(slot));
         discard(&mut self.garbage, state.decoded.expire_if_due());
     }
@@ -114,14 +151,14 @@ impl Writer {
 
     /// Adds an object to the next snapshot. If it equals the cached one, that is kept instead.
     pub fn stage(&mut self, interned: Interned) {
-        let live = self.cache.find(interned.key_bytes());
+        let live = self.find(interned.key_bytes());
         let entry = match &live {
             Some((_, live)) if Interned::ptr_eq(&live.interned, &interned) || live.interned.is_equal(&interned) => {
                 live.clone()
             }
             _ => self.entry(interned, live.as_ref().map(|(_, live)| live)),
         };
-        self.adopt_new_indexes();
+        self.adopt_indexes_and_views();
         let filing = self.prepare(&entry.interned);
         let staging = self.staging.get_or_insert_default();
         let staged = staging.table.find(Key::new(entry.interned.key_bytes())).map(|(slot, _)| slot);
@@ -134,23 +171,24 @@ impl Writer {
                 staging.next_slot
             });
         staging.latest = Some(entry.interned.clone());
-        staging.table.put(slot, entry, filing);
+        staging.table.put(slot, entry, filing, &mut self.garbage);
     }
 
     pub fn unstage(&mut self, key: &str) {
         if let Some(staging) = &mut self.staging
             && let Some((slot, _)) = staging.table.find(Key::new(key.as_bytes()))
         {
-            staging.table.remove(slot);
+            staging.table.remove(slot, &mut self.garbage);
         }
     }
 
-    fn adopt_new_indexes(&mut self) {
+    fn adopt_indexes_and_views(&mut self) {
+        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
         {
             let state = self.cache.state.read();
             self.definitions.extend_from_slice(&state.definitions[self.definitions.len()..]);
+            table.views.follow(&state.table.views, &table.slots, &mut self.garbage);
         }
-        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
         if table.indexes.len() < self.definitions.len() && table.len() > 0 {
             first_late_index.get_or_insert(table.indexes.len());
             *finished_chunks = 0;
@@ -159,10 +197,10 @@ impl Writer {
     }
 
     /// Gets the staged objects ready for [`Self::commit`], and returns them once they are. Each chunk is brought into
-    /// the indexes that came late, and if it is unchanged it is shared with the live table, which spares listeners a
-    /// look inside. Work is taken from `budget`, one unit being a call of user code. No lock may be held.
+    /// the indexes and views that came late, and if it is unchanged it is shared with the live table, which spares
+    /// listeners a look inside. Work is taken from `budget`, one unit being a call of user code. No lock may be held.
     pub fn finish_staging(&mut self, budget: &mut usize) -> Option<Slots> {
-        self.adopt_new_indexes();
+        self.adopt_indexes_and_views();
         let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
         let late = first_late_index.unwrap_or(self.definitions.len());
         let (live, mut copies) = (self.cache.snapshot(), Vec::new());
@@ -177,14 +215,18 @@ impl Writer {
             *budget = budget.saturating_sub(1 + CHUNK * (self.definitions.len() - late));
         }
         self.garbage.add(copies, CHUNK);
-        (*finished_chunks >= table.slots.chunks()).then(|| table.slots.clone())
+        table.views.fill_staged(&table.slots, &self.cache, budget);
+        (*finished_chunks >= table.slots.chunks() && table.views.are_filled()).then(|| table.slots.clone())
     }
 
     /// Makes the staged objects the contents of the cache, and returns what was there.
-    pub fn commit(&mut self, version: &str) -> Result<Slots, IndexAdded> {
+    pub fn commit(&mut self, version: &str) -> Result<Slots, Unprepared> {
         let mut state = self.cache.state.write();
-        let is_indexed = |staging: &mut Staging| staging.table.indexes.len() == state.definitions.len();
-        let staging = self.staging.take_if(is_indexed).ok_or(IndexAdded)?;
+        let is_ready = |Staging { table, .. }: &mut Staging| {
+            table.views.follow(&state.table.views, &table.slots, &mut self.garbage);
+            table.indexes.len() == state.definitions.len() && table.views.are_filled()
+        };
+        let staging = self.staging.take_if(is_ready).ok_or(Unprepared)?;
         debug_assert!(staging.finished_chunks >= staging.table.slots.chunks());
         let new = staging.table.slots.clone();
         let old = std::mem::replace(&mut state.table, staging.table);
@@ -199,7 +241,8 @@ impl Writer {
 
     /// Frees about a millisecond's worth of what is obsolete, and returns whether more is left.
     pub fn free_some(&mut self) -> bool {
-        self.garbage.free_some()
+        let has_more = catch("a Drop implementation", || self.garbage.free_some());
+        has_more.map_err(|error| self.cache.report(error)).unwrap_or(true)
     }
 }
 
