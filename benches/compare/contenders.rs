@@ -11,7 +11,7 @@ use kube::{
     api::{DynamicObject, WatchParams},
     core::Request,
 };
-use kube_informer::{CacheFile, Event, Informer};
+use kube_informer::{CacheFile, Event, Index, Informer, Listener, ListenerOptions, Paths};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     convert::Infallible,
@@ -24,9 +24,15 @@ use std::{
     },
     time::Duration,
 };
+use tokio::sync::Notify;
 
 /// How long the scanner's decoded copies may go unread. The default would make the benchmark wait 45 s.
 pub const SCANNER_EXPIRY: Duration = Duration::from_secs(2);
+
+/// The queue of each listener of the indexed informer.
+pub const SHORT_QUEUE: usize = 16;
+/// Its slow listener reads again after this many changes.
+pub const SLOW_PERIOD: usize = 64;
 
 trait Kind: Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin + Send + Sync> + Data {}
 impl<K: Resource<DynamicType: Clone + Debug + Eq + Hash + Unpin + Send + Sync> + Data> Kind for K {}
@@ -49,6 +55,7 @@ fn start_as<K: Kind>(job: &Job, source: &Source, client: Client, kind: K::Dynami
         Contender::Floor => tasks.spawn(floor(api, source.objects, meter)),
         Contender::DropIn(program) => tasks.spawn(drop_in::run(program, api, kind, source, meter)),
         Contender::Kube(program) => tasks.spawn(original::run(program, api, kind, source, meter)),
+        Contender::IndexedInformer => start_indexed(api, meter),
         contender => {
             let mut builder = Informer::builder(api).labels(source.labels);
             if let Some(path) = &job.cache_file {
@@ -57,6 +64,52 @@ fn start_as<K: Kind>(job: &Job, source: &Source, client: Client, kind: K::Dynami
             let (informer, run) = builder.build();
             tasks.spawn(run);
             tasks.spawn(listen(contender, informer, meter));
+        }
+    }
+}
+
+/// For ConfigMaps. The indexes have a few large sets, many small ones, and a value that every change replaces.
+fn start_indexed<K: Kind>(api: Api<K>, meter: Meter) {
+    let (informer, run) = Informer::builder(api)
+        .index("namespace", Index::namespace())
+        .index("tens", Index::new(|map| map.name().get(..map.name().len() - 1).map(String::from)))
+        .index("value", Index::paths(Paths::new(["/data/value"]).expect("a valid path")))
+        .build();
+    let [mut prompt, slow] = [(); 2].map(|()| informer.subscribe_with(ListenerOptions::new().max_events(SHORT_QUEUE)));
+    let (turn, tasks) = (Arc::new(Notify::new()), meter.clone());
+    tasks.spawn(run);
+    tasks.spawn(read_in_spells(slow, turn.clone()));
+    tasks.spawn(async move {
+        let mut changes = 0;
+        while let Some(event) = prompt.next().await {
+            match event {
+                Event::Synced => {
+                    let store = informer.store();
+                    meter.synced(move || store.len());
+                }
+                Event::Added { initial: true, .. } => {}
+                Event::Lagged { .. } => panic!("a listener that keeps up has lagged"),
+                _ => {
+                    meter.changed();
+                    changes += 1;
+                    if changes % SLOW_PERIOD == 0 {
+                        turn.notify_one();
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// Reads all that there is, and then nothing until its next turn.
+async fn read_in_spells<K>(mut listener: Listener<K>, turn: Arc<Notify>) {
+    let (mut spells, mut lags) = (0, 0);
+    while let Some(event) = listener.next().await {
+        lags += usize::from(matches!(event, Event::Lagged { .. }));
+        if listener.is_caught_up() {
+            spells += 1;
+            assert!(spells < 10 || lags >= spells / 2, "the slow listener should keep overflowing");
+            turn.notified().await;
         }
     }
 }

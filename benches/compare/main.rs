@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo bench --bench compare                # the default sections
-//! cargo bench --bench compare -- mirror warm # only these
+//! cargo bench --bench compare -- mirror warm # only those whose names start so
 //! ```
 
 mod chart;
@@ -28,13 +28,14 @@ const fn section(name: &'static str, about: &'static str, is_default: bool, run:
     Section { name, about, is_default, run }
 }
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     section("mirror", "Sync, follow changes and relist", true, sections::mirror),
     section("latency", "Latency from the server to the listener", true, sections::latency),
     section("controller", "A controller over 5,600 Nodes", true, sections::controller),
     section("scans", "A program that keeps scanning its store", true, sections::scans),
     section("warm", "Starting from a file", true, sections::warm),
     section("growth", "Ten times the objects", true, sections::growth),
+    section("growth-indexed", "Ten times the objects, with indexes and short queues", true, sections::indexed_growth),
     section("chart", "A stalled consumer; rewrites docs/stalled-consumer.svg", false, chart::stalled_consumer),
     section("idle", "200 idle watches of the cluster in KUBECONFIG, read-only", false, sections::idle),
 ];
@@ -51,10 +52,10 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let names: Vec<_> = arguments.iter().filter(|argument| *argument != "--bench").collect();
-    if let Some(unknown) = names.iter().find(|name| SECTIONS.iter().all(|section| section.name != **name)) {
+    if let Some(unknown) = names.iter().find(|name| SECTIONS.iter().all(|section| !section.name.starts_with(**name))) {
         eprintln!("There is no section {unknown:?}. Name any of these; those with a star run by default.");
         for Section { name, about, is_default, .. } in SECTIONS {
-            eprintln!("  {} {name:<11} {about}", if is_default { '*' } else { ' ' });
+            eprintln!("  {} {name:<14} {about}", if is_default { '*' } else { ' ' });
         }
         return ExitCode::FAILURE;
     }
@@ -63,7 +64,7 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     for section in SECTIONS {
-        if names.iter().any(|name| *name == section.name) || (names.is_empty() && section.is_default) {
+        if names.iter().any(|name| section.name.starts_with(*name)) || (names.is_empty() && section.is_default) {
             println!("## {}\n", section.about);
             (section.run)();
         }

@@ -81,11 +81,24 @@ impl Served {
 
     /// Makes the changes while the server's thread is held, so that they reach the client as fast as it reads.
     pub fn burst(&mut self, changes: usize) {
+        self.while_held(|served| (0..changes).for_each(|_| served.change()));
+    }
+
+    /// Expires the watch, and makes changes that only the relist can bring.
+    pub fn force_relist_of(&mut self, changes: usize) {
+        self.await_watch();
+        self.while_held(|served| {
+            served.server.on_watches(WatchAction::Expire);
+            (0..changes).for_each(|_| served.change());
+        });
+    }
+
+    fn while_held(&mut self, action: impl FnOnce(&mut Self)) {
         let (release, released) = mpsc::channel::<()>();
         let (hold, held) = mpsc::channel();
         self.runtime.spawn(async move { (hold.send(()), released.recv()) });
         held.recv().expect("the server's thread is running");
-        (0..changes).for_each(|_| self.change());
+        action(self);
         drop(release);
     }
 

@@ -17,6 +17,8 @@ pub enum Contender {
     StalledInformer,
     /// An informer that saves its cache file before it reports that it has synced.
     SavingInformer,
+    /// An informer with three indexes, and two listeners with queues of 16. One keeps up and one keeps overflowing.
+    IndexedInformer,
     DropIn(Program),
     Kube(Program),
 }
@@ -40,6 +42,7 @@ impl Contender {
             Self::Floor => "only reading the socket",
             Self::Informer | Self::StalledInformer | Self::SavingInformer => "`Informer`",
             Self::DecodingInformer => "`Informer`, decoding every event",
+            Self::IndexedInformer => "`Informer`, with indexes and short queues",
             Self::DropIn(_) => "`kube_informer::runtime`",
             Self::Kube(_) => "kube-runtime",
         }

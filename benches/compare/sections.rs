@@ -1,10 +1,10 @@
 //! The measurements. Each checks that the contender ended with the server's number of objects.
 
 use crate::{
-    contenders::SCANNER_EXPIRY,
+    contenders::{SCANNER_EXPIRY, SHORT_QUEUE, SLOW_PERIOD},
     parent::{Data, Running, Served},
     protocol::{Contender, Goal, Job, Program, Report, Source},
-    table::{beside, head, number, row, size, time},
+    table::{beside, head, number, row, since_base, size, time},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ApiResource;
@@ -279,15 +279,52 @@ pub fn growth() {
                 each(|life| life.relisted.cpu_seconds),
             ];
             let first = *first.get_or_insert(figures);
-            let cell = |show: fn(f64) -> String, index: usize| match objects == base {
-                true => show(figures[index]),
-                false => format!("{} ({:+.0}%)", show(figures[index]), (figures[index] / first[index] - 1.0) * 100.0),
-            };
+            let cell = |show, index: usize| since_base(show, figures[index], first[index]);
             let poll = |phase: fn(&Life) -> &Report| time(median(&lives, |life| phase(life).longest_poll_seconds));
             let polls = [poll(|life| &life.synced), poll(|life| &life.changed), poll(|life| &life.relisted)];
             let cells = [&[cell(size, 0), cell(time, 1), cell(time, 2), cell(time, 3)][..], &polls].concat();
             row(&format!("{} {what}", number(objects)), &cells);
         }
+    }
+    println!();
+}
+
+pub fn indexed_growth() {
+    println!(
+        "Small ConfigMaps, with three indexes and two listeners that have queues of {SHORT_QUEUE}. One keeps up. The"
+    );
+    println!(
+        "other reads after every {SLOW_PERIOD} changes, so it overflows each time. In the second relist every object has"
+    );
+    println!("changed. Costs are medians, and each poll is the longest of all runs.\n");
+    head(&["", "Heap", "CPU per change", "Longest poll: sync", "changes", "relist", "second relist"]);
+    let sizes = [50_000, 500_000];
+    let runs = in_turns(ROUNDS, sizes, |objects| {
+        let mut served = Served::new(Data::Random(32), objects);
+        let mut running = Running::start(Contender::IndexedInformer, &served);
+        let synced = running.after(0);
+        served.await_watch();
+        served.burst(CHANGES);
+        let (changed, mut changes) = (running.after(CHANGES), CHANGES);
+        let [relisted, rewritten] = [1, objects].map(|more| {
+            served.force_relist_of(more);
+            changes += more;
+            let told = running.after(changes);
+            // The old contents are still being freed when the listener has its events.
+            sleep(Duration::from_secs(2));
+            let freed = running.after(changes);
+            Report { longest_poll_seconds: told.longest_poll_seconds.max(freed.longest_poll_seconds), ..freed }
+        });
+        let reports = [synced, changed, relisted, rewritten];
+        assert!(reports.iter().all(|report| report.objects == objects));
+        reports
+    });
+    let per_change = |runs: &[[Report; 4]]| median(runs, |[_, changed, ..]| changed.cpu_seconds) / CHANGES as f64;
+    for (objects, own) in sizes.into_iter().zip(&runs) {
+        let heap = size(median(own, |[synced, ..]| synced.heap) / objects as f64);
+        let longest = |phase: usize| time(own.iter().map(|run| run[phase].longest_poll_seconds).fold(0.0, f64::max));
+        let cpu = since_base(time, per_change(own), per_change(&runs[0]));
+        row(&number(objects), &[heap, cpu, longest(0), longest(1), longest(2), longest(3)]);
     }
     println!();
 }

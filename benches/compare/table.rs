@@ -33,6 +33,11 @@ pub fn beside(show: fn(f64) -> String, value: f64, baseline: f64) -> String {
     if value == baseline { show(value) } else { format!("{} ({}×)", show(value), digits(baseline / value)) }
 }
 
+/// A cost, and its change from that at the base size.
+pub fn since_base(show: fn(f64) -> String, value: f64, base: f64) -> String {
+    if value == base { show(value) } else { format!("{} ({:+.0}%)", show(value), (value / base - 1.0) * 100.0) }
+}
+
 pub fn number(value: usize) -> String {
     if value < 1000 { value.to_string() } else { format!("{},{:03}", number(value / 1000), value % 1000) }
 }

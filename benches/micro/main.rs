@@ -7,7 +7,11 @@
 
 mod delivery;
 mod objects;
+#[expect(dead_code, reason = "only the heap is read here")]
+#[path = "../../examples/common/process.rs"]
+mod process;
 mod reads;
+mod views;
 
 use criterion::Criterion;
 use kube::{Api, Resource};
@@ -53,5 +57,6 @@ fn main() {
     objects::all(&mut criterion);
     delivery::all(&mut criterion);
     reads::all(&mut criterion);
+    views::all(&mut criterion);
     criterion.final_summary();
 }
