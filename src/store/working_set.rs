@@ -15,10 +15,13 @@ use crate::{
 use std::{
     convert::Infallible,
     pin::pin,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     time::Duration,
 };
-use tokio::time::Instant;
+use tokio::{runtime::Handle, task::AbortHandle, time::Instant};
 
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(30);
 /// A read may come just before a tick, so a whole expiry has passed only after three.
@@ -43,18 +46,78 @@ pub(super) struct WorkingSet {
     tick: u32,
     /// Set while there are cells.
     next_tick: Option<Instant>,
-    /// Whether a timer moves the ticks, so that repeated reads need not.
-    has_timer: bool,
+    /// Whether [`Cache::run_expiry`] is being polled.
+    is_driven: bool,
+    /// Set if nothing will poll that.
+    own_timer: Option<OwnTimer>,
+}
+
+/// A task that runs while there are copies, and does not keep the cache alive.
+#[derive(Default)]
+struct OwnTimer {
+    /// The writer's, since a reader may be on any thread. Failing that, the reader's is used.
+    runtime: Option<Handle>,
+    task: Option<AbortHandle>,
+}
+
+impl Drop for WorkingSet {
+    fn drop(&mut self) {
+        self.stop_own_timer();
+    }
 }
 
 impl Default for WorkingSet {
     fn default() -> Self {
-        let tick_len = DEFAULT_EXPIRY / 2;
-        Self { cells: Vec::new(), copies: 0, limit: usize::MAX, tick_len, tick: 1, next_tick: None, has_timer: false }
+        Self {
+            cells: Vec::new(),
+            copies: 0,
+            limit: usize::MAX,
+            tick_len: DEFAULT_EXPIRY / 2,
+            tick: 1,
+            next_tick: None,
+            is_driven: false,
+            own_timer: None,
+        }
     }
 }
 
 impl WorkingSet {
+    /// Whether a timer moves the ticks, so that repeated reads need not. A task ends early if its runtime does.
+    #[inline]
+    fn has_timer(&self) -> bool {
+        self.is_driven || self.own_timer.iter().flat_map(|timer| &timer.task).any(|task| !task.is_finished())
+    }
+
+    fn start_own_timer(&mut self, cache: &Arc<Cache>) {
+        if self.copies > 0
+            && !self.has_timer()
+            && let Some(timer) = &mut self.own_timer
+            && let Some(runtime) = timer.runtime.clone().or_else(|| Handle::try_current().ok())
+        {
+            timer.task = Some(runtime.spawn(run_own_timer(Arc::downgrade(cache))).abort_handle());
+        }
+    }
+
+    fn stop_own_timer(&mut self) {
+        if let Some(task) = self.own_timer.as_mut().and_then(|timer| timer.task.take()) {
+            task.abort();
+        }
+    }
+
+    /// A tick of the task, which is left to free the last copies at its own pace, and then to end.
+    fn tick_own_timer(&mut self) -> Vec<Decoded> {
+        let timer = self.own_timer.take();
+        let expired = self.expire_if_due();
+        self.own_timer = timer.map(|timer| OwnTimer { task: timer.task.filter(|_| self.copies > 0), ..timer });
+        expired
+    }
+
+    /// When the task that asks should next wake, unless it has been relieved.
+    fn next_tick_of_own_timer(&self) -> Option<Instant> {
+        self.next_tick
+            .filter(|_| self.own_timer.iter().flat_map(|timer| &timer.task).any(|task| task.id() == tokio::task::id()))
+    }
+
     #[inline]
     fn copy(&self, slot: usize, counts_as_read: bool) -> Option<&Decoded> {
         let cell = self.cells.get(slot)?;
@@ -82,7 +145,12 @@ impl WorkingSet {
 
     /// Drops the copy but not the note, so that the next version is kept at its first read.
     pub fn invalidate(&mut self, slot: usize) -> Option<Decoded> {
-        self.cells.get_mut(slot)?.copy.take().inspect(|_| self.copies -= 1)
+        let copy = self.cells.get_mut(slot)?.copy.take()?;
+        self.copies -= 1;
+        if self.copies == 0 {
+            self.stop_own_timer();
+        }
+        Some(copy)
     }
 
     pub fn forget(&mut self, slot: usize) -> Option<Decoded> {
@@ -138,7 +206,12 @@ impl Cold {
 impl Cache {
     /// The decoded object. A read that does not count uses a copy if there is one, and does nothing to keep one.
     #[inline]
-    pub fn get_decoded(&self, key: Key<'_>, decode: Decode, counts_as_read: bool) -> Option<Result<Decoded, Error>> {
+    pub fn get_decoded(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        decode: Decode,
+        counts_as_read: bool,
+    ) -> Option<Result<Decoded, Error>> {
         let state = self.state.read();
         let (slot, entry) = state.table.find(key)?;
         let Some(copy) = state.decoded.copy(slot, counts_as_read).or_else(|| entry.interned.pinned()).cloned() else {
@@ -146,7 +219,7 @@ impl Cache {
             drop(state);
             return Some(if counts_as_read { self.read_cold(&cold, decode) } else { decode(&cold.interned) });
         };
-        if !state.decoded.has_timer && state.decoded.is_due() {
+        if !state.decoded.has_timer() && state.decoded.is_due() {
             drop(state);
             self.expire_decoded();
             // The read came before the ticks that were overdue, so it is noted again.
@@ -180,13 +253,14 @@ impl Cache {
     }
 
     /// Decodes an object, and keeps the copy if it is read repeatedly.
-    pub fn read_cold(&self, cold: &Cold, decode: Decode) -> Result<Decoded, Error> {
+    pub fn read_cold(self: &Arc<Self>, cold: &Cold, decode: Decode) -> Result<Decoded, Error> {
         let copy = decode(&cold.interned)?;
         let mut state = self.state.write();
         let expired = state.decoded.expire_if_due();
         let was_idle = state.decoded.next_tick.is_none();
         if state.table.slots.holds(cold.slot, &cold.interned) {
             state.decoded.note_read(cold.slot, &copy);
+            state.decoded.start_own_timer(self);
         }
         drop(state);
         drop(expired);
@@ -216,12 +290,20 @@ impl Cache {
         }
     }
 
-    pub fn set_decoded_expiry(&self, expiry: Duration) {
+    pub fn set_decoded_expiry(self: &Arc<Self>, expiry: Duration) {
         let tick_len = (expiry / 2).clamp(Duration::from_millis(1), crate::time::FOREVER);
         let decoded = &mut self.state.write().decoded;
         decoded.tick_len = tick_len;
         decoded.next_tick = decoded.next_tick.map(|_| Instant::now() + tick_len);
+        decoded.stop_own_timer();
+        decoded.start_own_timer(self);
         self.expiry_changed.notify_one();
+    }
+
+    /// For a cache that has no future to call [`Self::run_expiry`] from: it spawns a task for as long as it has copies.
+    #[cfg(feature = "runtime")]
+    pub fn expire_on_own_timer(&self, runtime: Option<Handle>) {
+        self.state.write().decoded.own_timer.get_or_insert_default().runtime = runtime;
     }
 
     /// Expires copies when nobody reads or writes. It sets no timer while there are none.
@@ -229,11 +311,11 @@ impl Cache {
         struct Timer<'a>(&'a Cache);
         impl Drop for Timer<'_> {
             fn drop(&mut self) {
-                self.0.state.write().decoded.has_timer = false;
+                self.0.state.write().decoded.is_driven = false;
             }
         }
         let _timer = Timer(self);
-        self.state.write().decoded.has_timer = true;
+        self.state.write().decoded.is_driven = true;
         loop {
             let next_tick = self.state.read().decoded.next_tick;
             let changed = pin!(self.expiry_changed.notified());
@@ -241,11 +323,22 @@ impl Cache {
                 Some(next_tick) => drop(tokio::time::timeout_at(next_tick, changed).await),
                 None => changed.await,
             }
-            let mut expired = self.expire_decoded();
-            while !expired.is_empty() {
-                expired.truncate(expired.len().saturating_sub(64));
-                tokio::task::yield_now().await;
-            }
+            free_gradually(self.expire_decoded()).await;
         }
+    }
+}
+
+async fn run_own_timer(cache: Weak<Cache>) {
+    while let Some(next_tick) = cache.upgrade().and_then(|cache| cache.state.read().decoded.next_tick_of_own_timer()) {
+        tokio::time::sleep_until(next_tick).await;
+        let expired = cache.upgrade().map(|cache| cache.state.write().decoded.tick_own_timer());
+        free_gradually(expired.unwrap_or_default()).await;
+    }
+}
+
+async fn free_gradually(mut copies: Vec<Decoded>) {
+    while !copies.is_empty() {
+        copies.truncate(copies.len().saturating_sub(64));
+        tokio::task::yield_now().await;
     }
 }

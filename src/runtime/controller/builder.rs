@@ -1,24 +1,26 @@
 //! Puts a store, triggers and shutdown together.
 
 use super::{
-    Action, Config, Error, ReconcileReason, applier, trigger_self,
+    Action, Config, Error, ReconcileReason,
+    apply::apply,
+    backoff, own_watch, trigger_self,
     triggers::{self, Trigger},
 };
 use crate::{
     Informer,
     runtime::{
         reflector::{ObjectRef, Store, store::Writer},
-        utils::{Backoff, CancelableJoinHandle, StreamBackoff},
+        utils::{Backoff, CancelableJoinHandle},
         watcher::{self, DefaultBackoff},
     },
 };
 use futures::{
     FutureExt, Stream, StreamExt, TryFuture, TryFutureExt,
     future::{self, BoxFuture},
-    stream::{self, BoxStream, SelectAll},
+    stream::{self, BoxStream},
 };
 use kube_client::{Api, Resource};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
 use std::{
     fmt::{self, Debug},
     hash::Hash,
@@ -50,13 +52,15 @@ use tracing::Instrument;
 /// }
 /// ```
 pub struct Controller<K: Resource> {
-    triggers: SelectAll<BoxStream<'static, Trigger<K>>>,
+    triggers: Vec<BoxStream<'static, Trigger<K>>>,
     backoff: Box<dyn Backoff>,
     graceful_stops: Vec<BoxFuture<'static, ()>>,
     forced_stops: Vec<BoxFuture<'static, ()>>,
     pub(super) dyntype: K::DynamicType,
     store: Store<K>,
     config: Config,
+    /// The error item for an object that does not decode, unless an informer reports those.
+    undecodable: fn(&crate::Error) -> Option<watcher::Error>,
 }
 
 impl<K> Controller<K>
@@ -66,6 +70,9 @@ where
 {
     /// A controller that watches `main_api` into a store of its own, and reconciles each object that is listed, added
     /// or changed. It keeps the bytes that the server sent, so `K` need not be `Serialize`.
+    ///
+    /// Nothing is decoded until a reconcile starts. An object that then does not decode is logged, and is a `QueueError`
+    /// that names it. Reads of the [`store`](Self::store) leave it out.
     #[must_use]
     pub fn new(main_api: Api<K>, wc: watcher::Config) -> Self
     where
@@ -77,8 +84,12 @@ where
     /// Like [`new`](Self::new), for a kind that is known only at run time.
     #[must_use]
     pub fn new_with(main_api: Api<K>, wc: watcher::Config, dyntype: K::DynamicType) -> Self {
-        let writer = Writer::for_received();
-        Self::reading(writer.as_reader(), dyntype.clone()).trigger(triggers::watched(main_api, wc, dyntype, writer))
+        let writer = Writer::for_interned();
+        let undecodable = |error: &crate::Error| {
+            Some(watcher::Error::WatchFailed(kube_client::Error::SerdeError(serde_json::Error::custom(error))))
+        };
+        Self { undecodable, ..Self::reading(writer.as_reader(), dyntype.clone()) }
+            .trigger(own_watch::watched(main_api, wc, dyntype, writer))
     }
 
     /// A controller that reconciles each object of `trigger`, as `reader` has it. Keeping that filled is up to you.
@@ -122,7 +133,8 @@ where
     /// A controller that reconciles each object that an informer has, adds, changes or resyncs, and keeps it running.
     ///
     /// Nothing is decoded until a reconcile starts. An object that then does not decode is `ObjectNotFound`, and is
-    /// reported to the informer's error handler, as are the errors of its watch.
+    /// reported to the informer's error handler, as are the errors of its watch. Under a key function, objects that
+    /// share a name are reconciled apart, and a request that has none of their UIDs is for all of them.
     #[must_use]
     pub fn for_informer(informer: &Informer<K>) -> Self
     where
@@ -139,13 +151,14 @@ where
 
     fn reading(store: Store<K>, dyntype: K::DynamicType) -> Self {
         Self {
-            triggers: SelectAll::new(),
+            triggers: Vec::new(),
             backoff: Box::new(DefaultBackoff::default()),
             graceful_stops: Vec::new(),
             forced_stops: Vec::new(),
             dyntype,
             store,
             config: Config::default(),
+            undecodable: |_| None,
         }
     }
 
@@ -160,7 +173,8 @@ where
         Self { config, ..self }
     }
 
-    /// Sets how long all triggers pause after an error of any one.
+    /// Sets how long a trigger pauses after an error. Each goes through `backoff` by itself, and the others run on
+    /// meanwhile. If `backoff` gives up on any, the controller shuts down gracefully.
     #[must_use]
     pub fn trigger_backoff(self, backoff: impl Backoff + 'static) -> Self {
         Self { backoff: Box::new(backoff), ..self }
@@ -201,6 +215,7 @@ where
     pub fn shutdown_on_signal(mut self) -> Self {
         let (first_signal, signalled) = tokio::sync::oneshot::channel();
         self.forced_stops.push(Box::pin(async move {
+            tracing::info!("Ctrl+C or SIGTERM will shut the controller down gracefully");
             stop_signal().await;
             tracing::info!("finishing the running reconciles; signal again to abort them");
             _ = first_signal.send(());
@@ -215,7 +230,7 @@ where
     ///
     /// # Errors
     ///
-    /// Items are as for [`applier`]. An error of a watch is a `QueueError`, and does not end the stream.
+    /// Items are as for [`applier`](super::applier). An error of a watch is a `QueueError`, and does not end the stream.
     pub fn run<ReconcilerFut, Ctx>(
         self,
         mut reconciler: impl FnMut(Arc<K>, Arc<Ctx>) -> ReconcilerFut,
@@ -231,8 +246,9 @@ where
             let reconcile = TryFutureExt::into_future(reconciler(object, context)).in_current_span();
             CancelableJoinHandle::spawn(reconcile, &tokio::runtime::Handle::current())
         };
-        let queue = StreamBackoff::new(self.triggers, self.backoff).take_until(first_of(self.graceful_stops));
-        applier(spawn, error_policy, context, self.store, queue, self.config).take_until(first_of(self.forced_stops))
+        let queue = backoff::merge(self.triggers, self.backoff).take_until(first_of(self.graceful_stops));
+        apply(spawn, error_policy, context, self.store, queue, self.config, self.undecodable)
+            .take_until(first_of(self.forced_stops))
     }
 }
 

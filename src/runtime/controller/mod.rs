@@ -1,9 +1,12 @@
 //! Runs a reconciler for each object of a kind, whenever it or something related to it changes.
 
 mod apply;
+mod backoff;
 mod builder;
+mod own_watch;
 mod related;
 mod stand_in;
+mod stand_ins;
 mod triggers;
 
 pub use apply::applier;

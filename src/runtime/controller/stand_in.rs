@@ -1,61 +1,117 @@
 //! kube-runtime's applier reads only from its own kind of store, so it gets one that holds a name for each object.
 
-use super::ReconcileRequest;
-use crate::runtime::{
-    reflector::{ObjectRef, Store},
-    watcher::Event,
+use crate::{
+    error::Error,
+    object::Stored,
+    runtime::reflector::{Lookup, ObjectRef, Store},
+    store::Key,
 };
-use futures::{FutureExt, future::BoxFuture};
 use kube_client::{Resource, core::ObjectMeta};
-use kube_runtime::reflector::store as kube_store;
 use std::{
     borrow::Cow,
     hash::{Hash, Hasher},
     marker::PhantomData,
     sync::{
-        Arc, LazyLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, Waker},
 };
 
-/// Fewer stand-ins than this are not worth collecting.
-const SLACK: usize = 32;
+/// What kube's runner knows an object by. It runs one reconcile at a time for each, so an object must have only one.
+///
+/// It is the object's own namespace and name. Under a key function those need not be unique, so there the namespace
+/// is followed by a slash and the key.
+#[derive(Clone)]
+pub(super) struct Address {
+    pub namespace: Option<Box<str>>,
+    pub name: Box<str>,
+}
+
+impl Address {
+    pub fn of(object: &Stored, has_custom_keys: bool) -> Self {
+        let namespace = match (has_custom_keys, object.namespace()) {
+            (true, namespace) => Some([namespace, object.key()].join("/").into()),
+            (false, namespace) => (!namespace.is_empty()).then(|| namespace.into()),
+        };
+        Self { namespace, name: object.name().into() }
+    }
+
+    /// Takes the key out of a reference, before the caller gets it.
+    pub fn restore<K: Lookup>(reference: &mut ObjectRef<K>, has_custom_keys: bool) {
+        if has_custom_keys
+            && let Some((namespace, _)) = reference.namespace.as_deref().and_then(|text| text.split_once('/'))
+        {
+            reference.namespace = (!namespace.is_empty()).then(|| namespace.into());
+        }
+    }
+
+    /// The key under which the store files the object, unless the address lacks it.
+    fn key<K>(&self, store: &Store<K>) -> Option<Key<'_>> {
+        if store.has_custom_keys() {
+            Some(Key::new(self.namespace.as_deref()?.split_once('/')?.1.as_bytes()))
+        } else {
+            Some(Key::of(self.namespace.as_deref(), &self.name))
+        }
+    }
+
+    /// Whether the store has the object, and not just another under its key.
+    pub fn is_in<K>(&self, store: &Store<K>) -> bool {
+        self.key(store).and_then(|key| store.cache().get(key)).is_some_and(|object| object.name() == &*self.name)
+    }
+}
+
+/// Why a reconcile did not start.
+pub(super) enum Unstarted {
+    Gone,
+    /// The request came before its object, which has turned out to have another address.
+    Misdirected,
+    Undecodable(Error),
+}
 
 /// Has the kind of `K`, so that spans and errors read as they do with kube-runtime.
 pub(super) struct StandIn<K> {
-    name: Box<str>,
-    namespace: Option<Box<str>>,
+    address: Address,
     /// A request waits for its turn. Its object may yet arrive, so the stand-in must stay.
-    is_due: AtomicBool,
-    /// kube's writer takes the key from this and then stores a clone, which leaves it out.
-    meta: Option<Box<ObjectMeta>>,
+    pub is_due: AtomicBool,
+    /// Large, and needed only for kube's writer to take a key from. So it is made on demand, and clones leave it out.
+    meta: OnceLock<Box<ObjectMeta>>,
     kind: PhantomData<fn() -> K>,
 }
 
-impl<K: Resource> StandIn<K> {
-    fn new(namespace: Option<&str>, name: &str, is_due: bool) -> Self {
-        let meta = ObjectMeta { name: Some(name.into()), namespace: namespace.map(Into::into), ..Default::default() };
-        let (name, namespace) = (name.into(), namespace.map(Into::into));
-        Self { name, namespace, is_due: is_due.into(), meta: Some(Box::new(meta)), kind: PhantomData }
+impl<K> StandIn<K> {
+    pub fn new(address: Address, is_due: bool) -> Self {
+        Self { address, is_due: is_due.into(), meta: OnceLock::new(), kind: PhantomData }
     }
 
-    /// Decodes the object for a reconcile. That read does not count, or every busy object would stay decoded.
-    pub fn start(&self, store: &Store<K>) -> Option<Arc<K>> {
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Decodes the object for a reconcile.
+    pub fn start(&self, store: &Store<K>) -> Result<Arc<K>, Unstarted> {
         self.is_due.store(false, Relaxed);
-        store.lookup(self.namespace.as_deref(), &self.name, false)
+        let Address { namespace, name } = &self.address;
+        let key = self.address.key(store).filter(|_| self.address.is_in(store));
+        if let Some(object) = key.and_then(|key| store.decode_once(key)) {
+            return object.map_err(Unstarted::Undecodable);
+        }
+        let had_custom_key = store.has_custom_keys() && self.address.key(store).is_some();
+        let is_gone = had_custom_key || store.locate(namespace.as_deref(), name, None).is_empty();
+        Err(if is_gone { Unstarted::Gone } else { Unstarted::Misdirected })
     }
+}
 
-    pub fn real_key(mut key: ObjectRef<Self>) -> ObjectRef<K> {
+impl<K: Resource> StandIn<K> {
+    pub fn real_key(mut key: ObjectRef<Self>, has_custom_keys: bool) -> ObjectRef<K> {
         let dyntype = key.dyntype.0.take().expect("every request carries its type");
+        Address::restore(&mut key, has_custom_keys);
         key.into_kind_unchecked(dyntype)
     }
 }
 
 impl<K> Clone for StandIn<K> {
     fn clone(&self) -> Self {
-        let (name, namespace) = (self.name.clone(), self.namespace.clone());
-        Self { name, namespace, is_due: self.is_due.load(Relaxed).into(), meta: None, kind: PhantomData }
+        Self::new(self.address.clone(), self.is_due.load(Relaxed))
     }
 }
 
@@ -84,18 +140,26 @@ impl<K: Resource> Resource for StandIn<K> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        static EMPTY: LazyLock<ObjectMeta> = LazyLock::new(ObjectMeta::default);
-        self.meta.as_deref().unwrap_or(&EMPTY)
+        let Address { namespace, name } = &self.address;
+        let (namespace, name) = (namespace.as_deref(), Some(&**name));
+        self.meta.get_or_init(|| {
+            Box::new(ObjectMeta {
+                namespace: namespace.map(Into::into),
+                name: name.map(Into::into),
+                ..Default::default()
+            })
+        })
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
-        self.meta.get_or_insert_default()
+        self.meta();
+        self.meta.get_mut().expect("it has just been made")
     }
 }
 
 /// The dynamic type of a request. kube's writer needs one too, before any request has come, so all are equal.
 #[derive(Clone, Debug)]
-pub(super) struct Carried<T>(Option<T>);
+pub(super) struct Carried<T>(pub Option<T>);
 
 impl<T> PartialEq for Carried<T> {
     fn eq(&self, _: &Self) -> bool {
@@ -109,147 +173,19 @@ impl<T> Hash for Carried<T> {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
-/// Keeps a stand-in for each object that has been requested, and collects those of objects that are gone.
-pub(super) struct StandIns<K: Resource<DynamicType: Clone> + 'static> {
-    real: Store<K>,
-    reader: kube_store::Store<StandIn<K>>,
-    /// Dropped if the real writer goes before its store is ready, which makes the applier fail as it should.
-    writer: Option<kube_store::Writer<StandIn<K>>>,
-    /// `None` once it has resolved.
-    readiness: Option<BoxFuture<'static, bool>>,
-    /// How many stand-ins may have become garbage since the last collection.
-    debt: usize,
-    real_len: usize,
-}
-
-impl<K: Resource<DynamicType: Clone> + 'static> StandIns<K> {
-    pub fn new(real: Store<K>) -> Self {
-        let writer = kube_store::Writer::new(Carried(None));
-        let hub = real.hub().clone();
-        let readiness = Some(async move { hub.synced().await }.boxed());
-        let mut this = Self { real, reader: writer.as_reader(), writer: Some(writer), readiness, debt: 0, real_len: 0 };
-        // The applier looks at its store before it first polls its queue.
-        this.keep_up(&mut Context::from_waker(Waker::noop()));
-        this
-    }
-
-    pub fn reader(&self) -> kube_store::Store<StandIn<K>> {
-        self.reader.clone()
-    }
-
-    /// Makes sure that the applier finds a stand-in for the request.
-    pub fn admit(&mut self, request: ReconcileRequest<K>) -> ReconcileRequest<StandIn<K>> {
-        let dyntype = Carried(Some(request.obj_ref.dyntype.clone()));
-        let obj_ref = request.obj_ref.into_kind_unchecked(dyntype);
-        let namespace = obj_ref.namespace.as_deref();
-        match self.reader.get(&obj_ref).filter(|found| found.namespace.as_deref() == namespace) {
-            Some(stand_in) => stand_in.is_due.store(true, Relaxed),
-            None => {
-                let stand_in = StandIn::new(namespace, &obj_ref.name, true);
-                self.write(if self.readiness.is_some() { Event::InitApply(stand_in) } else { Event::Apply(stand_in) });
-                self.debt += 1;
-            }
-        }
-        ReconcileRequest { obj_ref, reason: request.reason }
-    }
-
-    /// Follows the readiness of the real store, and collects when that costs a constant for each change.
-    pub fn keep_up(&mut self, cx: &mut Context<'_>) {
-        if let Some(readiness) = &mut self.readiness {
-            let Poll::Ready(is_ready) = readiness.poll_unpin(cx) else { return };
-            (self.readiness, self.debt) = (None, 0);
-            self.writer.take_if(|_| !is_ready);
-            self.write(Event::InitDone);
-        }
-        let real_len = self.real.len();
-        self.debt += std::mem::replace(&mut self.real_len, real_len).saturating_sub(real_len);
-        if self.debt > self.reader.len() / 2 + SLACK {
-            self.collect();
-        }
-    }
-
-    /// Writes a new snapshot, since deletes would leave kube's table at its greatest size.
-    fn collect(&mut self) {
-        self.debt = 0;
-        for stand_in in self.reader.state() {
-            let (namespace, is_due) = (stand_in.namespace.as_deref(), stand_in.is_due.load(Relaxed));
-            if is_due || self.real.contains(namespace, &stand_in.name) {
-                self.write(Event::InitApply(StandIn::new(namespace, &stand_in.name, is_due)));
-            }
-        }
-        self.write(Event::InitDone);
-    }
-
-    fn write(&mut self, event: Event<StandIn<K>>) {
-        if let Some(writer) = &mut self.writer {
-            writer.apply_watcher_event(&event);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::reflector::{store, store::Writer};
     use k8s_openapi::api::core::v1::ConfigMap;
-
-    fn config_map(name: &str) -> ConfigMap {
-        ConfigMap { metadata: ObjectMeta { name: Some(name.into()), ..Default::default() }, ..Default::default() }
-    }
-
-    fn ready() -> (StandIns<ConfigMap>, Writer<ConfigMap>) {
-        let (reader, mut writer) = store();
-        writer.apply_watcher_event(&Event::InitDone);
-        (StandIns::new(reader), writer)
-    }
-
-    fn request(stand_ins: &mut StandIns<ConfigMap>, name: &str) -> ObjectRef<StandIn<ConfigMap>> {
-        stand_ins.keep_up(&mut Context::from_waker(Waker::noop()));
-        stand_ins.admit(ObjectRef::new(name).into()).obj_ref
-    }
-
-    fn reconcile(stand_ins: &mut StandIns<ConfigMap>, name: &str) -> Option<Arc<ConfigMap>> {
-        let key = request(stand_ins, name);
-        stand_ins.reader.get(&key).unwrap().start(&stand_ins.real)
-    }
+    use kube_runtime::{reflector::store::Writer, watcher::Event};
 
     #[test]
-    fn kubes_writer_files_a_stand_in_under_its_name_and_keeps_no_metadata() {
-        let (mut stand_ins, _writer) = ready();
-        let key = request(&mut stand_ins, "a");
-        let stored = stand_ins.reader.get(&key).unwrap();
-        assert_eq!((&*stored.name, &stored.meta), ("a", &None));
-        assert_eq!(key.to_string(), ObjectRef::<ConfigMap>::new("a").to_string());
-    }
-
-    #[test]
-    fn stand_ins_of_objects_that_come_and_go_are_collected() {
-        let (mut stand_ins, mut writer) = ready();
-        writer.apply_watcher_event(&Event::Apply(config_map("lasting")));
-        let lasting = request(&mut stand_ins, "lasting");
-        assert!(reconcile(&mut stand_ins, "lasting").is_some());
-        let awaited = request(&mut stand_ins, "yet-to-come");
-        for number in 0..1000 {
-            let name = format!("brief-{number}");
-            writer.apply_watcher_event(&Event::Apply(config_map(&name)));
-            assert!(reconcile(&mut stand_ins, &name).is_some());
-            writer.apply_watcher_event(&Event::Delete(config_map(&name)));
-            assert!(reconcile(&mut stand_ins, &format!("never-{number}")).is_none());
-            assert!(stand_ins.reader.len() <= 3 * SLACK);
-        }
-        assert!(stand_ins.reader.get(&lasting).is_some() && stand_ins.reader.get(&awaited).is_some());
-    }
-
-    #[test]
-    fn stand_ins_are_collected_when_the_store_empties_with_no_further_request() {
-        let (mut stand_ins, mut writer) = ready();
-        for name in (0..500).map(|number| number.to_string()) {
-            writer.apply_watcher_event(&Event::Apply(config_map(&name)));
-            assert!(reconcile(&mut stand_ins, &name).is_some());
-        }
-        assert_eq!(stand_ins.reader.len(), 500);
-        writer.apply_watcher_event(&Event::InitDone);
-        stand_ins.keep_up(&mut Context::from_waker(Waker::noop()));
-        assert_eq!(stand_ins.reader.len(), 0);
+    fn a_stand_in_is_found_whether_kube_takes_its_key_before_or_after_cloning_it_and_is_stored_without_metadata() {
+        let stand_in = StandIn::<ConfigMap>::new(Address { namespace: Some("n".into()), name: "a".into() }, true);
+        let key = ObjectRef::from_obj_with(&stand_in.clone(), Carried(Some(())));
+        assert_eq!(key.to_string(), ObjectRef::<ConfigMap>::new("a").within("n").to_string());
+        let mut writer = Writer::new(Carried(None));
+        writer.apply_watcher_event(&Event::Apply(stand_in));
+        assert!(writer.as_reader().get(&key).unwrap().meta.get().is_none());
     }
 }

@@ -4,56 +4,20 @@ use super::{ReconcileReason, ReconcileRequest};
 use crate::{
     Event as Change, Informer, Object,
     object::Stored,
-    reflector::Source,
     runtime::{
-        reflector::{ObjectRef, Store, store::Writer},
-        watcher::{self, Event},
+        reflector::{ObjectRef, Store},
+        watcher,
     },
 };
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube_client::{Api, Resource};
-use serde::de::DeserializeOwned;
-use std::{
-    borrow::Borrow,
-    task::{Poll, ready},
-};
+use kube_client::Resource;
+use std::borrow::Borrow;
 
 pub(super) type Trigger<K> = watcher::Result<ReconcileRequest<K>>;
 
-/// Fills the writer's store from the bytes on the wire, and requests each object once it can be read there.
-pub(super) fn watched<K>(
-    api: Api<K>,
-    config: watcher::Config,
-    dyntype: K::DynamicType,
-    mut writer: Writer<K>,
-) -> impl Stream<Item = Trigger<K>> + Send
-where
-    K: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + 'static,
-{
-    let mut events = Box::pin(watcher::events(Source::new(api), config, |object: K, item| (object, item)));
-    let mut listed = None;
-    stream::poll_fn(move |cx| {
-        loop {
-            if let Some(request) = listed.as_mut().and_then(Iterator::next) {
-                return Poll::Ready(Some(Ok(request)));
-            }
-            listed = None;
-            ready!(writer.poll_upkeep(cx));
-            let Some(event) = ready!(events.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
-            writer.apply_received(&event);
-            match event {
-                Event::Apply((_, item)) => {
-                    let obj_ref = reference(&item.head, dyntype.clone());
-                    return Poll::Ready(Some(Ok(ReconcileRequest { obj_ref, reason: ReconcileReason::ObjectUpdated })));
-                }
-                Event::InitDone => {
-                    listed = Some(everything(&writer.as_reader(), dyntype.clone(), ReconcileReason::ObjectUpdated));
-                }
-                Event::Init | Event::InitApply(_) | Event::Delete(_) => {}
-            }
-        }
-    })
+pub(super) fn updated<K: Resource>(object: &Stored, dyntype: K::DynamicType) -> ReconcileRequest<K> {
+    ReconcileRequest { obj_ref: reference(object, dyntype), reason: ReconcileReason::ObjectUpdated }
 }
 
 /// A request for each object that is in the store now. Each is built when it is asked for, from the key alone.
@@ -64,7 +28,7 @@ pub(super) fn everything<K: Resource<DynamicType: Clone>>(
 ) -> impl Iterator<Item = ReconcileRequest<K>> + use<K> {
     let snapshot = store.cache().snapshot();
     (0..snapshot.span()).filter_map(move |slot| {
-        let obj_ref = stored_reference(&snapshot.get(slot)?.interned, dyntype.clone());
+        let obj_ref = reference(&snapshot.get(slot)?.interned, dyntype.clone());
         Some(ReconcileRequest { obj_ref, reason: reason.clone() })
     })
 }
@@ -77,8 +41,7 @@ pub(super) fn informed<K: Resource<DynamicType: Clone>>(
     informer.subscribe().filter_map(move |change| {
         std::future::ready(match change {
             Change::Added { object, .. } | Change::Updated { new: object, .. } | Change::Resync { object } => {
-                let obj_ref = stored_reference(&object.interned, dyntype.clone());
-                Some(Ok(ReconcileRequest { obj_ref, reason: ReconcileReason::ObjectUpdated }))
+                Some(Ok(updated(&object.interned, dyntype.clone())))
             }
             Change::Deleted { .. } | Change::Synced | Change::Lagged { .. } => None,
         })
@@ -107,7 +70,7 @@ where
                     targets.extend(earlier);
                 }
             }
-            because_of(stored_reference::<Other>(&object.interned, dyntype.clone()), targets)
+            because_of(reference::<Other>(&object.interned, dyntype.clone()), targets)
         });
         stream::iter(requests.into_iter().flatten().map(Ok))
     })
@@ -147,15 +110,11 @@ fn because_of<K: Resource, Other: Resource>(
     targets.into_iter().map(move |obj_ref| ReconcileRequest { obj_ref, reason: reason.clone() })
 }
 
-fn stored_reference<K: Resource>(object: &Stored, dyntype: K::DynamicType) -> ObjectRef<K> {
-    reference(&object.head(), dyntype)
-}
-
-fn reference<K: Resource>(head: &crate::wire::Head, dyntype: K::DynamicType) -> ObjectRef<K> {
+pub(super) fn reference<K: Resource>(object: &Stored, dyntype: K::DynamicType) -> ObjectRef<K> {
     let present = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let mut reference = ObjectRef::new_with(head.name(), dyntype);
-    reference.namespace = present(head.namespace());
-    reference.extra.resource_version = present(head.version());
-    reference.extra.uid = present(head.uid());
+    let mut reference = ObjectRef::new_with(object.name(), dyntype);
+    reference.namespace = present(object.namespace());
+    reference.extra.resource_version = present(object.version());
+    reference.extra.uid = present(&object.uid());
     reference
 }

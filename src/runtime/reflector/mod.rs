@@ -1,6 +1,8 @@
 //! Caches that are fed by the stream of a [`watcher`](super::watcher()).
 
+mod codec;
 mod handle;
+mod names;
 mod reader;
 pub(super) mod reflect;
 pub mod store;

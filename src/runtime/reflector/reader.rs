@@ -25,6 +25,8 @@ pub struct Store<K> {
     pub(super) objects: crate::Store<K>,
     pub(super) hub: Arc<Hub>,
     pub(super) reads: Reads<K>,
+    /// It is the store of an informer that has a key function.
+    pub(super) has_custom_keys: bool,
 }
 
 type Scan<K> = (Vec<Arc<K>>, Vec<Cold>);
@@ -34,7 +36,7 @@ type Scan<K> = (Vec<Arc<K>>, Vec<Cold>);
 pub(super) struct Reads<K> {
     decode: Decode,
     downcast: fn(Decoded) -> Option<Arc<K>>,
-    get: fn(&Store<K>, Key<'_>, bool) -> Option<Arc<K>>,
+    get: fn(&Store<K>, Key<'_>) -> Option<Arc<K>>,
     scan: fn(&Cache, Option<&crate::Selector>) -> Scan<K>,
 }
 
@@ -43,8 +45,8 @@ impl<K: Send + Sync + 'static> Store<K> {
         let reads = Reads {
             decode,
             downcast: |copy| copy.downcast().ok(),
-            get: |store, key, counts_as_read| {
-                let copy = store.cache().get_decoded(key, store.reads.decode, counts_as_read)?;
+            get: |store, key| {
+                let copy = store.cache().get_decoded(key, store.reads.decode, true)?;
                 store.reported(copy)?.downcast().ok()
             },
             scan: |cache, selector| match selector {
@@ -55,7 +57,7 @@ impl<K: Send + Sync + 'static> Store<K> {
                 ),
             },
         };
-        Self { objects, hub, reads }
+        Self { objects, hub, reads, has_custom_keys: false }
     }
 }
 
@@ -85,7 +87,11 @@ impl<K> Store<K> {
     where
         K: Lookup,
     {
-        self.lookup(key.namespace.as_deref(), &key.name, true)
+        let (namespace, get) = (key.namespace.as_deref(), |key: Key<'_>| (self.reads.get)(self, key));
+        if self.has_custom_keys {
+            return get(Key::new(self.locate(namespace, &key.name, key.extra.uid.as_deref()).first()?.key_bytes()));
+        }
+        get(Key::of(namespace, &key.name)).or_else(|| namespace.and_then(|_| get(Key::of(None, &key.name))))
     }
 
     /// Every object.
@@ -154,7 +160,7 @@ impl<K> Store<K> {
         self.objects.release_decoded();
     }
 
-    pub(in crate::runtime) fn cache(&self) -> &Cache {
+    pub(in crate::runtime) fn cache(&self) -> &Arc<Cache> {
         &self.objects.cache
     }
 
@@ -162,16 +168,10 @@ impl<K> Store<K> {
         &self.hub
     }
 
-    /// A read that does not count does nothing to keep the object decoded.
-    #[inline]
-    pub(in crate::runtime) fn lookup(&self, namespace: Option<&str>, name: &str, counts: bool) -> Option<Arc<K>> {
-        let get = |namespace| (self.reads.get)(self, Key::of(namespace, name), counts);
-        get(namespace).or_else(|| namespace.and_then(|_| get(None)))
-    }
-
-    /// Whether [`Self::lookup`] has anything to decode.
-    pub(in crate::runtime) fn contains(&self, namespace: Option<&str>, name: &str) -> bool {
-        [namespace, None].into_iter().any(|namespace| self.cache().get(Key::of(namespace, name)).is_some())
+    /// Decodes an object for a reconcile. That read does not count, or every busy object would stay decoded.
+    pub(in crate::runtime) fn decode_once(&self, key: Key<'_>) -> Option<Result<Arc<K>, Error>> {
+        let copy = self.cache().get_decoded(key, self.reads.decode, false)?;
+        copy.inspect_err(|error| self.cache().report(error.clone())).map(self.reads.downcast).transpose()
     }
 
     /// Any version of an object, whether or not it is still in the store.
@@ -190,7 +190,7 @@ impl<K> Store<K> {
         cold.into_iter().filter_map(read).filter_map(self.reads.downcast)
     }
 
-    /// Writers prove that what they store decodes, but an informer does not.
+    /// Writers prove that what they store decodes, but informers and controllers do not.
     #[inline]
     fn reported(&self, copy: Result<Decoded, Error>) -> Option<Decoded> {
         copy.map_err(|error| self.cache().report(error)).ok()
@@ -199,17 +199,19 @@ impl<K> Store<K> {
 
 /// Reads an informer's cache, and keeps the informer running.
 ///
-/// An object that does not decode as `K` is left out of each read and reported to the informer's error handler. `get`
-/// assumes the default keys.
+/// An object that does not decode as `K` is left out of each read and reported to the informer's error handler. If the
+/// informer has a key function, this adds an index by name to it; of several objects with one name, `get` gives the one
+/// with the key's UID, or else any.
 impl<K: DeserializeOwned + Send + Sync + 'static> From<&Informer<K>> for Store<K> {
     fn from(informer: &Informer<K>) -> Self {
-        Self::new(informer.store(), informer.hub().clone(), crate::store::decode::<K>)
+        let store = Self::new(informer.store(), informer.hub().clone(), crate::store::decode::<K>);
+        if informer.has_key_function() { store.with_custom_keys() } else { store }
     }
 }
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
-        Self { objects: self.objects.clone(), hub: self.hub.clone(), reads: Reads { ..self.reads } }
+        Self { objects: self.objects.clone(), hub: self.hub.clone(), reads: Reads { ..self.reads }, ..*self }
     }
 }
 

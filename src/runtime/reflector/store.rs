@@ -10,7 +10,8 @@ use super::Lookup;
 
 /// A reader and the writer of a store that interns its objects.
 ///
-/// Fields that serde skips are lost. For a type with those, or one that is not `Serialize`, use [`store_plain`]:
+/// What serde does not show is lost without a warning: a field that it skips, or one that is redacted or rounded when
+/// it is written. For a type with those, or one that is not `Serialize`, use [`store_plain`]:
 ///
 /// ```compile_fail,E0277
 /// # use {k8s_openapi::api::core::v1::Pod, kube::core::DeserializeGuard, kube_informer::runtime::reflector};

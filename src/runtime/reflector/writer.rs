@@ -1,29 +1,37 @@
 //! Puts the objects of watcher events into the cache.
 
-use super::{Lookup, ReflectHandle, Store, reader::only_pinned};
+use super::{Lookup, ReflectHandle, Store, codec::Codec, reader::only_pinned};
 use crate::{
-    error::{Error, catch},
+    error::Error,
     listener::Publisher,
-    object::{Decoded, Interned, Interner, decode_slice},
+    object::{Decoded, Interned, Interner},
     runtime::watcher::Event,
-    store::{Cache, Decode, decode},
+    store::{Cache, Decode, Key, decode},
     time::end_turn,
-    wire::{Head, Item},
+    wire::Head,
 };
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{
-    convert::Infallible,
+    collections::HashSet,
     fmt,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
+use tokio::{runtime::Handle, time::Instant};
+
+/// A bad object fails every read that comes across it, so the same warning is given only once in this time.
+const WARNING_PERIOD: Duration = Duration::from_secs(300);
 
 /// A type that the default store can keep as JSON. Every type with these bounds has it.
+///
+/// Generic code that makes such a store needs it as a bound: `K: Resource + Clone + Internable`.
 #[diagnostic::on_unimplemented(
     message = "the default store keeps objects as JSON, and `{Self}` is not `Serialize + DeserializeOwned + Send + Sync`",
     label = "needs those bounds, or a plain store",
+    note = "in generic code, add the bound `kube_informer::runtime::reflector::store::Internable`",
     note = "to keep `Arc<{Self}>` as kube-runtime does, call `reflector::store_plain()` or `Writer::new_plain(..)`",
     note = "their shared forms are `reflector::store_plain_shared(..)` and `Writer::new_plain_shared(..)`"
 )]
@@ -46,36 +54,20 @@ pub struct Writer<K> {
     buf_size: Option<usize>,
     /// The next object is likely to be about as long.
     last_len: usize,
-    expiry: Option<Pin<Box<dyn Future<Output = Infallible> + Send + Sync>>>,
-}
-
-struct Codec<K> {
-    serialize: fn(&K, &mut Vec<u8>) -> bool,
-    decodes: fn(&[u8]) -> bool,
-    /// k8s-openapi's types read whatever they write, short of deep nesting and years before 0. Taking their word for
-    /// it saves a third of the time that an event takes.
-    is_generated: bool,
-}
-
-/// Whether any string value starts like a date before the year 0.
-fn has_negative_year(json: &[u8]) -> bool {
-    memchr::memmem::find_iter(json, b":\"-").any(|at| json.get(at + 3).is_some_and(u8::is_ascii_digit))
+    /// The store has been told of a runtime on which to expire its decoded copies.
+    has_runtime: bool,
 }
 
 impl<K: Lookup + Clone + 'static> Writer<K> {
-    /// A writer that interns objects as JSON. One that does not decode again from its own JSON is kept as it is.
+    /// A writer that interns objects as JSON. One that does not come back the same from its own JSON is kept as it is,
+    /// with one warning.
     ///
-    /// Fields that serde skips are lost; [`new_plain`](Self::new_plain) keeps them.
+    /// What serde does not show, such as a skipped or redacted field, is lost; [`new_plain`](Self::new_plain) keeps it.
     pub fn new(_dyntype: K::DynamicType) -> Self
     where
         K: Internable,
     {
-        let codec = Codec {
-            serialize: |object, json| serde_json::to_writer(json, object).is_ok(),
-            decodes: |json| catch("a Deserialize implementation", || decode_slice::<K>(json).is_ok()).unwrap_or(false),
-            is_generated: std::any::type_name::<K>().starts_with("k8s_openapi::"),
-        };
-        Self::with(decode::<K>, Some(codec))
+        Self::with(decode::<K>, Some(Codec::new()))
     }
 
     /// Like [`new`](Self::new), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
@@ -119,64 +111,19 @@ impl<K: Lookup + Clone> Writer<K> {
                     .map(Option::unwrap_or_default);
             Head::new(&namespace, &name, &uid, &version)
         };
-        self.publish(event, head, Self::serialize_and_intern);
+        self.publish(event, head, |writer, object| writer.intern(object, &head(object)));
     }
 
-    fn serialize_and_intern(&mut self, object: &K, head: &Head) -> Result<Interned, Error> {
-        let mut json = Vec::with_capacity(self.last_len + self.last_len / 4);
-        let Some(&Codec { decodes, is_generated, .. }) =
-            self.codec.as_ref().filter(|codec| (codec.serialize)(object, &mut json))
-        else {
-            return self.intern(object, head, None);
-        };
-        if is_generated && !has_negative_year(&json) {
-            let interned = self.intern(object, head, Some((&json, true)))?;
-            if interned.is_shallow() {
-                return Ok(interned);
-            }
-        }
-        self.intern(object, head, Some((&json, decodes(&json))))
-    }
-
-    /// Applies an event whose objects come with the bytes that they were decoded from.
-    pub(in crate::runtime) fn apply_received(&mut self, event: &Event<(K, Item)>) {
-        self.publish(
-            event,
-            |(_, item)| item.head.clone(),
-            |writer, (object, item), head| writer.intern(object, head, Some((&item.json, true))),
-        );
-    }
-
-    fn publish<T>(
-        &mut self,
-        event: &Event<T>,
-        head: impl Fn(&T) -> Head,
-        intern: impl Fn(&mut Self, &T, &Head) -> Result<Interned, Error>,
-    ) {
-        match event {
-            Event::Init => self.publisher.writer().abandon_snapshot(),
-            Event::InitDone => self.publisher.commit(""),
-            Event::Delete(object) => {
-                let head = head(object);
-                self.publisher.remove(head.key(), None, head.version());
-            }
-            Event::Apply(object) | Event::InitApply(object) => match intern(self, object, &head(object)) {
-                Ok(interned) if matches!(event, Event::Apply(_)) => self.publisher.put(interned),
-                Ok(interned) => self.publisher.writer().stage(interned),
-                Err(error) => self.reader.cache().report(error),
-            },
-        }
-    }
-
-    /// Stores the JSON, and pins a copy of the object unless the JSON is known to decode.
-    fn intern(&mut self, object: &K, head: &Head, json: Option<(&[u8], bool)>) -> Result<Interned, Error> {
-        self.last_len = json.map_or(0, |(json, _)| json.len());
+    /// Stores the object's JSON, and pins a copy of the object unless the JSON is known to give it back.
+    fn intern(&mut self, object: &K, head: &Head) -> Result<Interned, Error> {
+        let encoded = self.codec.as_mut().and_then(|codec| codec.encode(object, head.key(), self.last_len));
+        self.last_len = encoded.as_ref().map_or(0, |(json, _)| json.len());
         let similar = self.publisher.writer().similar(head.key());
-        let intern = |json: &[u8], decodes: bool| {
-            let pinned = (!decodes).then(|| (self.pin)(object.clone()));
+        let intern = |json: &[u8], comes_back: bool| {
+            let pinned = (!comes_back).then(|| (self.pin)(object.clone()));
             self.interner.intern_item(json, head, head.key(), similar.as_deref(), pinned)
         };
-        match json.map(|(json, decodes)| intern(json, decodes)) {
+        match encoded.map(|(json, comes_back)| intern(&json, comes_back)) {
             Some(Ok(interned)) => Ok(interned),
             _ => intern(json!({ "metadata": identity(head) }).to_string().as_bytes(), false),
         }
@@ -188,7 +135,8 @@ impl<K> Writer<K> {
     where
         K: Send + Sync + 'static,
     {
-        let cache = Cache::new(|error| tracing::warn!(%error, "the store left out an object"));
+        let cache = Cache::new(warn_now_and_then());
+        cache.expire_on_own_timer(None);
         let publisher = Publisher::new(cache.clone());
         Self {
             reader: Store::new(crate::Store::new(cache, None), publisher.hub().clone(), decode),
@@ -198,16 +146,56 @@ impl<K> Writer<K> {
             pin: |object| Arc::new(object),
             buf_size: None,
             last_len: 0,
-            expiry: None,
+            has_runtime: false,
         }
     }
 
-    /// A writer for [`Self::apply_received`], which has no need to serialize.
-    pub(in crate::runtime) fn for_received() -> Self
+    /// A writer for [`Self::apply_interned`], which has no need to serialize.
+    pub(in crate::runtime) fn for_interned() -> Self
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
         Self::with(decode::<K>, None)
+    }
+
+    /// Applies an event whose object has not been decoded.
+    pub(in crate::runtime) fn apply_interned(&mut self, event: &Event<Interned>) {
+        self.publish(event, |object| object.head(), |_, object| Ok(object.clone()));
+    }
+
+    fn publish<T>(
+        &mut self,
+        event: &Event<T>,
+        head: impl Fn(&T) -> Head,
+        intern: impl Fn(&mut Self, &T) -> Result<Interned, Error>,
+    ) {
+        if !self.has_runtime
+            && let Ok(runtime) = Handle::try_current()
+        {
+            self.has_runtime = true;
+            self.reader.cache().expire_on_own_timer(Some(runtime));
+        }
+        match event {
+            Event::Init => self.publisher.writer().abandon_snapshot(),
+            Event::InitDone => self.publisher.commit(""),
+            Event::Delete(object) => self.delete(&head(object)),
+            Event::Apply(object) | Event::InitApply(object) => match intern(self, object) {
+                Ok(interned) if matches!(event, Event::Apply(_)) => self.publisher.put(interned),
+                Ok(interned) => self.publisher.writer().stage(interned),
+                Err(error) => self.reader.cache().report(error),
+            },
+        }
+    }
+
+    /// Like kube's, a writer with subscribers lets an object outlive a late delete of an earlier one with its name.
+    fn delete(&mut self, head: &Head) {
+        let is_another = |stored: Interned| stored.uid() != head.uid();
+        let spares = self.buf_size.is_some()
+            && self.reader.cache().get(Key::new(head.key().as_bytes())).is_some_and(is_another)
+            && self.publisher.hub().stats().listeners > 0;
+        if !spares {
+            self.publisher.remove(head.key(), None, head.version());
+        }
     }
 
     /// A reader of the store.
@@ -221,20 +209,27 @@ impl<K> Writer<K> {
         self.buf_size.map(|buf_size| ReflectHandle::new(self.as_reader(), buf_size))
     }
 
-    /// Call before each event of a stream. It frees garbage a little at a time, expires decoded copies, and is pending
-    /// for one turn if a subscriber's queue is filling up.
+    /// Call before each event of a stream. It frees garbage a little at a time, and is pending for one turn if a
+    /// subscriber's queue is filling up.
     pub(in crate::runtime) fn poll_upkeep(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if tokio::runtime::Handle::try_current().is_ok() {
-            let expiry = self.expiry.get_or_insert_with(|| {
-                let cache = self.reader.objects().cache.clone();
-                Box::pin(async move { cache.run_expiry().await })
-            });
-            _ = expiry.as_mut().poll(cx);
-        }
         if self.publisher.writer().free_some() {
             _ = end_turn::<()>(cx);
         }
         if self.publisher.should_give_turn(self.last_len) { end_turn(cx) } else { Poll::Ready(()) }
+    }
+}
+
+fn warn_now_and_then() -> impl Fn(Error) + Send + Sync {
+    let given = Mutex::new((Instant::now(), HashSet::new()));
+    move |error| {
+        let mut given = given.lock();
+        if given.0.elapsed() >= WARNING_PERIOD {
+            *given = (Instant::now(), HashSet::new());
+        }
+        if given.1.insert(error.to_string()) {
+            drop(given);
+            tracing::warn!(%error, "the store left out an object");
+        }
     }
 }
 

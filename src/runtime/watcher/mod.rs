@@ -1,5 +1,7 @@
 //! Streams of the changes to a collection, with no cache.
 
+mod log;
+mod reader;
 mod refusals;
 mod relapses;
 mod watch;
@@ -8,15 +10,18 @@ pub use kube_runtime::watcher::{
     Config, DefaultBackoff, Error, Event, ExponentialBackoff, InitialListStrategy, ListSemantic, Result,
 };
 
-use crate::{reflector::Source, store::name_selector, wire::Item};
+pub(super) use reader::Reader;
+
+use crate::{reflector::Source, store::name_selector};
 use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
+use reader::Decoder;
 use serde::de::DeserializeOwned;
-use std::{fmt::Debug, future::ready, time::Duration};
+use std::{fmt::Debug, future::ready, marker::PhantomData, time::Duration};
 use watch::Watch;
 
 /// kube's default backoff starts over after this long without an error.
-const BACKOFF_RESET: Duration = Duration::from_secs(121);
+pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(121);
 
 /// Lists and watches a collection for ever. It loses no event, and does nothing unless it is polled.
 ///
@@ -27,6 +32,7 @@ const BACKOFF_RESET: Duration = Duration::from_secs(121);
 /// No error item ends the stream. The next poll tries again, at once unless the server sent `Retry-After`, so add a
 /// [backoff](super::WatchStreamExt::default_backoff). Good items reset that backoff, so if snapshots keep ending in an
 /// error the stream also waits by itself, for up to a minute. A lost connection that the next one mends is no error.
+/// Each failure is logged too: a missing permission as a warning, and most others for debugging.
 ///
 /// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.
 /// Since every error item costs the caller a backoff, the bad objects of one snapshot share an item, which comes just
@@ -39,7 +45,7 @@ pub fn watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
     api: Api<K>,
     watcher_config: Config,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
-    events(Source::new(api), watcher_config, |object, _| object)
+    events(Source::new(api), watcher_config, Decoder(PhantomData))
 }
 
 /// Like [`watcher`], but asks the server for metadata only.
@@ -50,7 +56,7 @@ pub fn metadata_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 
 ) -> impl Stream<Item = Result<Event<PartialObjectMeta<K>>>> + Send {
     let mut source = Source::new(api);
     source.metadata_only = true;
-    events(source, watcher_config, |object, _| object)
+    events(source, watcher_config, Decoder(PhantomData))
 }
 
 /// Watches one object: `Some` for each version, and `None` when it is deleted or a snapshot lacks it.
@@ -77,12 +83,13 @@ pub fn watch_object<K: Resource + Clone + DeserializeOwned + Debug + Send + 'sta
     })
 }
 
-/// The events of a collection, with what `keep` makes of each decoded object and the bytes that it came from.
-pub(super) fn events<K: DeserializeOwned + 'static, T: Send + 'static>(
+/// The events of a collection, with what `reader` makes of each object.
+pub(super) fn events<R: Reader<Object: Send> + Send + 'static>(
     source: Source,
     config: Config,
-    keep: fn(K, Item) -> T,
-) -> impl Stream<Item = Result<Event<T>>> + Send {
+    reader: R,
+) -> impl Stream<Item = Result<Event<R::Object>>> + Send {
     // Boxed, so that the state is not moved for each event.
-    stream::unfold(Box::new(Watch::new(source, config, keep)), |mut watch| async { Some((watch.next().await, watch)) })
+    let watch = Box::new(Watch::new(source, watch::options(config), reader));
+    stream::unfold(watch, |mut watch| async { Some((watch.next().await, watch)) })
 }

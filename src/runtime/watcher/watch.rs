@@ -1,40 +1,27 @@
 //! Turns the steps of the reflector into kube-runtime's events and errors.
 
-use super::{Config, Error, Event, InitialListStrategy, ListSemantic, Result, refusals::Refusals, relapses::Relapses};
+use super::{
+    Config, Error, Event, InitialListStrategy, ListSemantic, Reader, Result, log, refusals::Refusals,
+    relapses::Relapses,
+};
 use crate::{
     error::ErrorKind,
-    object::{Field, decode_slice},
-    reflector::{Cause, Driver, During, Failure, Notice, Receiver, Source, Step, WatchOptions},
+    reflector::{Cause, Driver, During, Failure, Notice, Source, Step, WatchOptions},
     wire::Item,
 };
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use std::{marker::PhantomData, time::Duration};
+use std::time::Duration;
 
-struct Decoder<K>(PhantomData<fn() -> K>);
-
-impl<K: DeserializeOwned> Receiver for Decoder<K> {
-    type Object = K;
-    type Refusal = crate::Error;
-
-    fn read(&mut self, item: &Item) -> std::result::Result<K, crate::Error> {
-        item.check_size().and_then(|()| decode_slice(&item.json)).map_err(|error| error.with_key(item.head.key()))
-    }
-
-    /// A watcher's `Config` has no shards.
-    fn holds_key_of(&mut self, _: &Item) -> bool {
-        false
-    }
-}
-
-pub(super) struct Watch<K, T> {
+pub(super) struct Watch<R> {
     driver: Driver,
     /// What errors call the collection.
     subject: String,
-    keep: fn(K, Item) -> T,
+    reader: R,
     refusals: Refusals,
     relapses: Relapses,
     phase: Phase,
+    /// The snapshot in progress may be a streaming list, and nothing has been said to be wrong with it.
+    is_streaming_well: bool,
+    wants_streaming: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,26 +35,28 @@ enum Phase {
     Watching,
 }
 
-impl<K: DeserializeOwned, T> Watch<K, T> {
-    pub fn new(source: Source, config: Config, keep: fn(K, Item) -> T) -> Self {
-        let driver = Driver::new(source, options(config));
+impl<R: Reader> Watch<R> {
+    pub fn new(source: Source, options: WatchOptions, reader: R) -> Self {
+        let wants_streaming = options.streaming;
+        let driver = Driver::new(source, options);
         let (subject, refusals) = (driver.describe(), Refusals::new(driver.describe()));
-        Self { driver, subject, keep, refusals, relapses: Relapses::default(), phase: Phase::Unstarted }
+        let (relapses, phase) = (Relapses::default(), Phase::Unstarted);
+        Self { driver, subject, reader, refusals, relapses, phase, is_streaming_well: false, wants_streaming }
     }
 
-    pub async fn next(&mut self) -> Result<Event<T>> {
+    pub async fn next(&mut self) -> Result<Event<R::Object>> {
         loop {
             if let Some(item) = self.owed() {
                 return item;
             }
             tokio::task::coop::consume_budget().await;
-            let decoder = &mut Decoder(PhantomData);
+            let reader = &mut self.reader;
             let step = match self.refusals.due_at().filter(|_| self.phase == Phase::Watching) {
-                Some(due) => match Box::pin(tokio::time::timeout_at(due, self.driver.next(decoder))).await {
+                Some(due) => match Box::pin(tokio::time::timeout_at(due, self.driver.next(reader))).await {
                     Ok(step) => step,
                     Err(_) => continue,
                 },
-                None => self.driver.next(decoder).await,
+                None => self.driver.next(reader).await,
             };
             if let Some(item) = self.translate(step) {
                 self.refusals.note_item(item.is_ok());
@@ -77,7 +66,7 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
     }
 
     /// An item that needs nothing more from the server.
-    fn owed(&mut self) -> Option<Result<Event<T>>> {
+    fn owed(&mut self) -> Option<Result<Event<R::Object>>> {
         match self.phase {
             Phase::Unstarted => {
                 self.phase = Phase::Announced;
@@ -96,19 +85,19 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
         }
     }
 
-    fn translate(&mut self, step: Step<K, crate::Error>) -> Option<Result<Event<T>>> {
+    fn translate(&mut self, step: Step<R::Object, crate::Error>) -> Option<Result<Event<R::Object>>> {
         match step {
             Step::Staged(item, Ok(object)) => {
                 self.phase = Phase::Listing;
                 self.relapses.note_listed();
-                return Some(Ok(Event::InitApply(self.accept(object, item))));
+                return Some(Ok(Event::InitApply(self.accept(object, &item))));
             }
             Step::Added(item, Ok(object)) | Step::Modified(item, Ok(object)) => {
-                return Some(Ok(Event::Apply(self.accept(object, item))));
+                return Some(Ok(Event::Apply(self.accept(object, &item))));
             }
             Step::Deleted(item, last) => {
-                return match last.or_else(|error| hollow(&item).ok_or(error)) {
-                    Ok(object) => Some(Ok(Event::Delete(self.accept(object, item)))),
+                return match last.or_else(|error| self.reader.hollow(&item).ok_or(error)) {
+                    Ok(object) => Some(Ok(Event::Delete(self.accept(object, &item)))),
                     Err(error) => self.lose_delete(item.head.key(), &error),
                 };
             }
@@ -123,32 +112,26 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
         None
     }
 
-    fn accept(&mut self, object: K, item: Item) -> T {
+    fn accept(&mut self, object: R::Object, item: &Item) -> R::Object {
         self.refusals.forget(item.head.key());
-        (self.keep)(object, item)
+        object
     }
 
-    fn take_notice(&mut self, notice: Notice) -> Option<Result<Event<T>>> {
+    fn take_notice(&mut self, notice: Notice) -> Option<Result<Event<R::Object>>> {
         match notice {
             Notice::SnapshotStart => {
                 self.refusals.clear();
                 let phase = std::mem::replace(&mut self.phase, Phase::Announced);
+                if std::mem::replace(&mut self.is_streaming_well, self.wants_streaming) && phase == Phase::Listing {
+                    tracing::error!(collection = self.subject, "a streaming list went astray; listing instead");
+                }
                 return (phase != Phase::Announced).then_some(Ok(Event::Init));
             }
             Notice::SnapshotEnd { .. } => {
                 self.phase = Phase::Listed;
                 self.relapses.note_listed();
             }
-            Notice::Failed(failure) if failure.is_routine => {
-                let error = failure.into_error(&self.subject);
-                tracing::debug!(%error, "the watcher is reconnecting");
-            }
-            Notice::Failed(failure) => {
-                if !self.relapses.note_failure() {
-                    self.driver.skip_backoff();
-                }
-                return Some(Err(kube_error(failure, &self.subject)));
-            }
+            Notice::Failed(failure) => return self.fail(failure).map(Err),
             Notice::Slow(error) => {
                 tracing::debug!(error = %error.within(&self.subject), "the watcher's request is slow")
             }
@@ -157,8 +140,20 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
         None
     }
 
+    /// The error item, unless the next request mends the failure.
+    fn fail(&mut self, failure: Failure) -> Option<Error> {
+        self.is_streaming_well = false;
+        let is_routine = failure.is_routine;
+        let error = kube_error(failure, &self.subject);
+        log::failure(&error, &self.subject);
+        if !is_routine && !self.relapses.note_failure() {
+            self.driver.skip_backoff();
+        }
+        (!is_routine).then_some(error)
+    }
+
     /// With no `K` to put in a `Delete`, only a new snapshot can take the object out of the caller's store.
-    fn lose_delete(&mut self, key: &str, error: &crate::Error) -> Option<Result<Event<T>>> {
+    fn lose_delete(&mut self, key: &str, error: &crate::Error) -> Option<Result<Event<R::Object>>> {
         self.refusals.hold(error);
         if !self.refusals.forget(key) {
             return None;
@@ -168,21 +163,7 @@ impl<K: DeserializeOwned, T> Watch<K, T> {
     }
 }
 
-/// A `K` of the item's type and metadata alone or, failing that, of its identity.
-fn hollow<K: DeserializeOwned>(item: &Item) -> Option<K> {
-    let head = &item.head;
-    let types = [("apiVersion", head.api_version()), ("kind", head.kind())];
-    let types = types.iter().filter(|(_, value)| !value.is_empty());
-    let types: String = types.map(|(field, value)| format!(r#""{field}":{},"#, json!(value))).collect();
-    let decode =
-        |metadata: &[u8]| decode_slice(&[b"{", types.as_bytes(), br#""metadata":"#, metadata, b"}"].concat()).ok();
-    let metadata = Field::of_text(&item.json).members().find(|(key, _)| key == "metadata");
-    metadata
-        .and_then(|(_, metadata)| decode(&metadata.to_json()))
-        .or_else(|| decode(crate::runtime::reflector::identity(head).to_string().as_bytes()))
-}
-
-fn options(config: Config) -> WatchOptions {
+pub(super) fn options(config: Config) -> WatchOptions {
     WatchOptions {
         labels: config.label_selector.unwrap_or_default(),
         fields: config.field_selector.unwrap_or_default(),

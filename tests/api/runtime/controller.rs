@@ -1,16 +1,20 @@
-use super::{ALIVE, Counted, MOST_ALIVE, Strict, config_map, drain};
-use futures::{Stream, StreamExt, channel::mpsc, future};
+use super::{ALIVE, Counted, DECODES, MOST_ALIVE, Strict, Warnings, config_map, drain};
+use futures::{Stream, StreamExt, channel::mpsc, future, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use kube::{Api, Resource, ResourceExt, core::DeserializeGuard};
+use kube::{
+    Api, Resource, ResourceExt,
+    core::{ApiResource, DeserializeGuard, DynamicObject},
+};
 use kube_informer::{
     Informer,
     runtime::{
         Config, Controller, WatchStreamExt,
         controller::{Action, Error},
         reflector::{self, ObjectRef},
+        utils::Backoff,
         watcher,
     },
-    testing::{ApiServer, WatchAction},
+    testing::{ApiServer, Fault, WatchAction},
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -21,7 +25,7 @@ use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 fn server_with(count: usize) -> ApiServer {
     let server = crate::seeded::server();
@@ -132,6 +136,197 @@ async fn a_namespaced_child_wakes_its_cluster_scoped_owner() {
     assert_eq!(reconciled(&mut names).await, ["owner"]);
     server.apply(&child_of::<Namespace>("owner")).unwrap();
     assert_eq!(reconciled(&mut names).await, ["owner"]);
+}
+
+/// Runs reconciles that take a second and ask for another, and returns how many ran at once at most.
+async fn overlap<K>(controller: Controller<K>, meanwhile: impl Future) -> usize
+where
+    K: Resource<DynamicType: Eq + std::hash::Hash + Clone + Debug + Unpin>,
+    K: Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+{
+    let reconcile = async |_object, counts: Arc<Mutex<(usize, usize)>>| {
+        counts.lock().map(|mut counts| *counts = (counts.0 + 1, counts.1.max(counts.0 + 1))).unwrap();
+        sleep(Duration::from_secs(1)).await;
+        counts.lock().unwrap().0 -= 1;
+        Ok::<_, io::Error>(Action::requeue(Duration::from_millis(1)))
+    };
+    let counts = Arc::new(Mutex::default());
+    let outcomes = controller.run(reconcile, |_, _, _| Action::await_change(), counts.clone());
+    let (outcomes, _) = future::join(outcomes.take(10).collect::<Vec<_>>(), meanwhile).await;
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Ok((key, _)) if key.namespace.is_none())), "{outcomes:?}");
+    counts.lock().unwrap().1
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_scoped_owner_is_reconciled_one_at_a_time_whenever_its_children_are_heard_of() {
+    let owner: Namespace = serde_json::from_value(json!({"metadata": {"name": "owner"}})).unwrap();
+    let add_children = |server: &ApiServer| {
+        for namespace in ["a", "b", "c"] {
+            let mut child = child_of::<Namespace>("owner");
+            child.metadata.namespace = Some(namespace.into());
+            server.apply(&child).unwrap();
+        }
+    };
+    let kind = ApiResource::erase::<Namespace>(&());
+    for children_come_first in [true, false] {
+        let server = crate::seeded::server();
+        server.apply(&owner).unwrap();
+        let (owners, children) =
+            (Api::<DynamicObject>::all_with(server.client(), &kind), Api::<Secret>::all(server.client()));
+        server.inject(Fault::none().for_resource(&kind).delayed(Duration::from_secs(2)));
+        let controller =
+            Controller::new_with(owners, Default::default(), kind.clone()).owns(children, Default::default());
+        let meanwhile = async {
+            sleep(Duration::from_millis(if children_come_first { 0 } else { 2500 })).await;
+            add_children(&server);
+        };
+        assert_eq!(overlap(controller, meanwhile).await, 1);
+    }
+
+    // Nothing but its children requests this one, and they do so before it is there.
+    let (reader, mut writer) = reflector::store::<Namespace>();
+    let requests = stream::iter(["a", "b"].map(|namespace| ObjectRef::new("owner").within(namespace)));
+    let controller = Controller::for_stream(stream::pending(), reader).reconcile_on(requests);
+    let meanwhile = async {
+        sleep(Duration::from_secs(1)).await;
+        writer.apply_watcher_event(&watcher::Event::InitApply(owner));
+        writer.apply_watcher_event(&watcher::Event::InitDone);
+    };
+    assert_eq!(overlap(controller, meanwhile).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_watch_holds_up_no_other() {
+    let server = server_with(0);
+    server.inject(Fault::status(403, "Forbidden").for_resource(&ApiResource::erase::<Secret>(&())).always());
+    let controller = Controller::new(Api::<ConfigMap>::all(server.client()), Default::default());
+    let mut names = names(controller.owns(Api::<Secret>::all(server.client()), Default::default()));
+    let mut errors = 0;
+    for second in 0..120 {
+        server.apply(&config_map("busy", &second.to_string())).unwrap();
+        let seen: Vec<_> = names.by_ref().take_until(sleep(Duration::from_secs(1))).collect().await;
+        assert_eq!(seen.iter().filter(|name| *name == "busy").count(), 1, "at {second} s");
+        errors += seen.len() - 1;
+    }
+    assert!((5..=10).contains(&errors), "{errors} errors: the healthy watch must not reset the other's backoff");
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_trigger_goes_through_a_given_backoff_by_itself_and_one_that_gives_up_ends_the_controller() {
+    /// 10, 20 and 30 s.
+    struct Thrice(u64);
+    impl Iterator for Thrice {
+        type Item = Duration;
+        fn next(&mut self) -> Option<Duration> {
+            self.0 += 1;
+            (self.0 <= 3).then(|| Duration::from_secs(10 * self.0))
+        }
+    }
+    impl Backoff for Thrice {
+        fn reset(&mut self) {
+            self.0 = 0;
+        }
+    }
+    let failing_from = |second| {
+        let errors = stream::repeat_with(|| Err::<Secret, _>(watcher::Error::NoResourceVersion));
+        stream::once(sleep(Duration::from_secs(second))).filter_map(|()| future::ready(None)).chain(errors)
+    };
+    let (server, start) = (server_with(0), Instant::now());
+    let controller = Controller::new(Api::<ConfigMap>::all(server.client()), Default::default())
+        .owns_stream(failing_from(1))
+        .owns_stream(failing_from(15))
+        .trigger_backoff(Thrice(0));
+    let seconds: Vec<_> = names(controller).map(|_| start.elapsed().as_secs()).collect().await;
+    assert_eq!(seconds, [1, 11, 15, 25, 31, 45, 61]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_is_decoded_once_for_each_reconcile_and_never_besides() {
+    let server = server_with(3);
+    let controller = Controller::new(Api::<Counted>::all(server.client()), Default::default());
+    let mut names = names(controller.with_config(Config::default().debounce(Duration::from_millis(100))));
+    assert_eq!((reconciled(&mut names).await.len(), DECODES.take()), (3, 3));
+    (0..10).for_each(|value| _ = server.apply(&config_map("0", &value.to_string())).unwrap());
+    server.delete::<ConfigMap>(Some("default"), "1").unwrap();
+    assert_eq!((reconciled(&mut names).await, DECODES.take()), (vec!["0".into()], 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_does_not_decode_is_named_but_not_quoted_and_is_reconciled_once_it_is_mended() {
+    let (server, warnings) = (server_with(1), Warnings::capture());
+    server.apply(&config_map("bad", "hunter2")).unwrap();
+    let controller = Controller::new(Api::<Strict>::all(server.client()), Default::default());
+    let (store, reconcile) = (controller.store(), |_, _| future::ok::<_, io::Error>(Action::await_change()));
+    let mut outcomes = pin!(controller.run(reconcile, |_, _, _| unreachable!("no reconcile fails"), Arc::new(())));
+    let (good, bad): (Vec<_>, Vec<_>) = drain(&mut outcomes).await.into_iter().partition(Result::is_ok);
+    let [Err(Error::QueueError(error))] = &bad[..] else { panic!("{bad:?}") };
+    assert_eq!((good.len(), store.state().len(), store.state().len()), (1, 1, 1));
+    let [warning] = warnings.take().try_into().unwrap();
+    assert!(
+        [warning, format!("{error:?}")].iter().all(|text| text.contains("default/bad") && !text.contains("hunter2"))
+    );
+
+    server.apply(&config_map("bad", "2")).unwrap();
+    assert!(matches!(&drain(&mut outcomes).await[..], [Ok((key, _))] if key.name == "bad"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_function_changes_neither_what_is_reconciled_nor_what_it_is_called() {
+    let server = server_with(2);
+    server.apply(&child_of::<ConfigMap>("0")).unwrap();
+    // Each object gets the default key of the other.
+    let swap = |object: kube_informer::Field<'_>| {
+        format!("default/{}", u8::from(object.get("/metadata/name").unwrap().as_str().unwrap() == "0"))
+    };
+    let maps = Informer::builder(Api::<ConfigMap>::all(server.client())).key(swap).spawn();
+    let (one, on_one) = mpsc::unbounded();
+    let controller = Controller::for_informer(&maps).owns(Api::<Secret>::all(server.client()), Default::default());
+    let (store, key) = (controller.store(), |name| ObjectRef::<ConfigMap>::new(name).within("default"));
+    let reconcile = |object: Arc<ConfigMap>, _| future::err::<Action, _>(io::Error::other(object.name_any()));
+    let outcomes = controller.reconcile_on(on_one).run(reconcile, |_, _, _| Action::await_change(), Arc::new(()));
+    let describe = |outcome| match outcome {
+        Err(Error::ReconcilerFailed(name, key)) => format!("{name} as {key}"),
+        other => format!("{}", Result::<_, Error<io::Error, _>>::unwrap_err(other)),
+    };
+    let mut names = outcomes.map(describe).boxed();
+    let mut first = reconciled(&mut names).await;
+    first.dedup();
+    assert_eq!(first, ["0 as ConfigMap.v1./0.default", "1 as ConfigMap.v1./1.default"]);
+    one.unbounded_send(key("1")).unwrap();
+    assert_eq!(reconciled(&mut names).await, ["1 as ConfigMap.v1./1.default"]);
+    one.unbounded_send(key("7")).unwrap();
+    assert!(matches!(&reconciled(&mut names).await[..], [missing] if missing.contains("ConfigMap.v1./7.default that")));
+    assert_eq!((store.get(&key("0")).unwrap().name_any(), store.get(&key("7"))), ("0".into(), None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_share_a_name_under_different_keys_are_reconciled_apart() {
+    let server = crate::seeded::server();
+    let twin = |uid| json!({"metadata": {"name": "a", "namespace": "n", "uid": uid, "resourceVersion": "1"}});
+    let list = json!({"kind": "ConfigMapList", "apiVersion": "v1", "metadata": {"resourceVersion": "1"}, "items": [twin("x"), twin("y")]});
+    server.inject(Fault::raw(200, [list.to_string()]));
+    let maps = Informer::builder(Api::<ConfigMap>::all(server.client()))
+        .watch(|watch| watch.streaming_lists(false))
+        .key(|object| object.get("/metadata/uid").unwrap().as_str().unwrap().into())
+        .spawn();
+    let ((one, on_one), (uids, mut heard)) = (mpsc::unbounded(), mpsc::unbounded());
+    let reconcile = move |object: Arc<ConfigMap>, _| {
+        uids.unbounded_send(object.uid().unwrap()).unwrap();
+        future::ok::<_, io::Error>(Action::await_change())
+    };
+    let outcomes = Controller::for_informer(&maps).reconcile_on(on_one).run(
+        reconcile,
+        |_, _, _| Action::await_change(),
+        Arc::new(()),
+    );
+    let mut keys = outcomes.map(|outcome| outcome.unwrap().0.to_string()).boxed();
+    let mut request = ObjectRef::new("a").within("n");
+    for expected in [&["x", "y"][..], &["x", "y"], &["y"]] {
+        assert_eq!(reconciled(&mut keys).await, vec!["ConfigMap.v1./a.n"; expected.len()]);
+        assert_eq!(reconciled(&mut heard).await, expected);
+        one.unbounded_send(request.clone()).unwrap();
+        request.extra.uid = Some("y".into());
+    }
 }
 
 #[tokio::test(start_paused = true)]

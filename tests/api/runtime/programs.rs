@@ -15,7 +15,7 @@ use kube::{
     Api, ResourceExt,
     core::{DynamicObject, Expression},
 };
-use kube_informer::testing::{WatchAction, Workload};
+use kube_informer::testing::{ApiServer, WatchAction, Workload};
 use serde_json::{Value, json};
 use std::{hash::Hash, io, pin::pin, sync::Arc, time::Duration};
 
@@ -196,4 +196,43 @@ pub async fn bare_applier() -> Vec<Value> {
         note().await;
     }
     seen
+}
+
+/// A delete comes after its object has been made anew: on a writer that is not shared, that is, and that has a subscriber.
+pub async fn late_deletes() -> Vec<Value> {
+    let with_uid = |uid: &str| {
+        let mut object = config_map("a", uid);
+        object.metadata.uid = Some(uid.into());
+        object
+    };
+    let stores = [(reflector::store(), false), (reflector::store_shared(8), false), (reflector::store_shared(8), true)];
+    let late_delete = |((reader, mut writer), subscribes): ((Store<ConfigMap>, Writer<_>), bool)| {
+        let _subscriber = subscribes.then(|| writer.subscribe());
+        writer.apply_watcher_event(&Event::Apply(with_uid("new")));
+        writer.apply_watcher_event(&Event::Delete(with_uid("old")));
+        contents(&reader)
+    };
+    stores.map(late_delete).into()
+}
+
+/// A controller that discards its errors, for ten seconds.
+pub async fn careless(client: kube::Client, is_streaming: bool) {
+    let config = watcher::Config::default();
+    let config = if is_streaming { config.streaming_lists() } else { config.page_size(1) };
+    let reconcile = |_, _| future::ok::<_, io::Error>(Action::await_change());
+    let controller = controller::Controller::new(Api::<ConfigMap>::all(client), config);
+    let outcomes = controller.run(reconcile, |_, _, _| Action::await_change(), Arc::new(()));
+    outcomes.take_until(tokio::time::sleep(Duration::from_secs(10))).count().await;
+}
+
+/// Changes an object once the list is done, and watches until that arrives.
+pub async fn until_changed(client: kube::Client, server: &ApiServer) {
+    let mut events = pin!(watcher(Api::<ConfigMap>::all(client), Default::default()));
+    loop {
+        match events.next().await.unwrap() {
+            Ok(Event::InitDone) => _ = server.apply(&config_map("a", "changed")).unwrap(),
+            Ok(Event::Apply(_)) => return,
+            _ => {}
+        }
+    }
 }

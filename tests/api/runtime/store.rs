@@ -27,7 +27,7 @@ use kube_informer::{
             self, ObjectRef, Store,
             store::{Internable, Writer},
         },
-        watcher::Event,
+        watcher::{self, Event},
     },
 };
 use serde::{Deserialize, Serialize};
@@ -91,6 +91,61 @@ async fn a_reflector_expires_the_copies_that_go_unread_with_no_event_and_no_read
     assert_eq!((ALIVE.get(), DECODES.get()), (1, 0));
     sleep(Duration::from_secs(46)).await;
     assert_eq!(ALIVE.get(), 0);
+}
+
+async fn tasks() -> usize {
+    sleep(Duration::from_millis(1)).await;
+    tokio::runtime::Handle::current().metrics().num_alive_tasks()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_store_expires_its_copies_on_a_timer_that_ends_with_the_last() {
+    let (reader, mut writer) = filled();
+    assert_eq!((reader.state().len(), tasks().await), (20, 0));
+    assert_eq!((reader.state().len(), tasks().await), (20, 1));
+    sleep(Duration::from_secs(29)).await;
+    assert_eq!(ALIVE.get(), 20);
+    sleep(Duration::from_secs(17)).await;
+    assert_eq!((ALIVE.get(), tasks().await), (0, 0));
+
+    let warm = || drop((reader.get(&key("3")), reader.get(&key("3"))));
+    warm();
+    reader.set_decoded_expiry(Duration::from_secs(2));
+    assert_eq!((ALIVE.get(), tasks().await), (1, 1));
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!((ALIVE.get(), tasks().await), (0, 0));
+    warm();
+    reader.release_decoded();
+    assert_eq!(tasks().await, 0);
+    warm();
+    writer.apply_watcher_event(&Event::Apply(counted(3, "new")));
+    assert_eq!(tasks().await, 0);
+    warm();
+    drop((reader, writer));
+    assert_eq!((ALIVE.get(), tasks().await), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn copies_expire_during_a_backoff_though_they_were_read_outside_the_runtime() {
+    let (reader, writer) = reflector::store();
+    let events = [Ok(Event::Apply(config_map("a", "1"))), Err(watcher::Error::NoResourceVersion)];
+    struct Hourly;
+    impl Iterator for Hourly {
+        type Item = Duration;
+        fn next(&mut self) -> Option<Duration> {
+            Some(Duration::from_secs(3600))
+        }
+    }
+    impl kube_informer::runtime::utils::Backoff for Hourly {
+        fn reset(&mut self) {}
+    }
+    tokio::spawn(stream::iter(events).reflect(writer).backoff(Hourly).count());
+    sleep(Duration::from_secs(1)).await;
+    let read_twice = || (reader.state(), Arc::downgrade(&reader.state()[0])).1;
+    let copy = std::thread::scope(|scope| scope.spawn(read_twice).join().unwrap());
+    assert_eq!(copy.strong_count(), 1);
+    sleep(Duration::from_secs(46)).await;
+    assert_eq!(copy.strong_count(), 0);
 }
 
 #[tokio::test(start_paused = true)]
