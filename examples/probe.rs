@@ -22,7 +22,8 @@ usage: probe [FLAG...]
   --trace        print a line for each event
   --dump         print each cached object before the report
   --shard I/N    mirror shard I (from 0) of N, by UID
-  --cache FILE   start from FILE if it is there, and save to it before the report";
+  --cache FILE   start from FILE if it is there, and save to it before the report
+  --metered      use the setting for metered links";
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -34,6 +35,7 @@ struct Flags {
     strip: bool,
     trace: bool,
     dump: bool,
+    metered: bool,
     shard: Option<Shard>,
     cache: Option<String>,
 }
@@ -48,6 +50,7 @@ fn parse_flags() -> Result<Flags> {
             "--stall" => flags.stall = true,
             "--strip" => flags.strip = true,
             "--trace" => flags.trace = true,
+            "--metered" => flags.metered = true,
             "--dump" => flags.dump = true,
             "--cache" => flags.cache = Some(value()?),
             "--shard" => {
@@ -104,6 +107,9 @@ async fn run<K: Resource<DynamicType: 'static> + 'static>(api: Api<K>, flags: Fl
     let mut builder = Informer::builder(api).on_error(|error| eprintln!("{error}"));
     if flags.strip {
         builder = builder.strip_managed_fields();
+    }
+    if flags.metered {
+        builder = builder.metered();
     }
     if let Some(shard) = flags.shard {
         builder = builder.watch(|watch| watch.shard(shard));

@@ -29,7 +29,8 @@ pub struct InformerBuilder<K> {
     pub(super) pipeline: Pipeline,
     pub(super) indexes: BTreeMap<String, Index<K>>,
     error_handler: Option<ErrorHandler>,
-    cache_file: Option<CacheFile>,
+    pub(super) cache_file: Option<CacheFile>,
+    missing_as_empty: bool,
     pub(super) resync: Duration,
     pub(super) name: Option<String>,
 }
@@ -47,6 +48,7 @@ impl<K> InformerBuilder<K> {
             indexes: BTreeMap::new(),
             error_handler: None,
             cache_file: None,
+            missing_as_empty: false,
             resync: Duration::ZERO,
             name: None,
         }
@@ -62,6 +64,7 @@ impl<K> InformerBuilder<K> {
             indexes: self.indexes.into_iter().map(|(name, index)| (name, index.cast())).collect(),
             error_handler: self.error_handler,
             cache_file: self.cache_file,
+            missing_as_empty: self.missing_as_empty,
             resync: self.resync,
             name: self.name,
         }
@@ -87,6 +90,20 @@ impl<K> InformerBuilder<K> {
     /// Changes how the collection is listed and watched: `.watch(|watch| watch.page_size(100))`.
     pub fn watch(self, edit: impl FnOnce(WatchOptions) -> WatchOptions) -> Self {
         Self { watch: edit(self.watch), ..self }
+    }
+
+    /// Spends as few bytes as it can: see [`WatchOptions::metered`]. It does the most with a
+    /// [cache file](Self::cache_file).
+    pub fn metered(self) -> Self {
+        self.watch(|watch| watch.metered(true))
+    }
+
+    /// While the server has no such resource, as when a CRD is not installed, the cache is empty and counts as synced.
+    ///
+    /// Listeners get deletes for what it held. The state is [`ResourceMissing`](crate::State::ResourceMissing), the
+    /// informer keeps looking, and the error handler is not told. A 404 from a proxy counts too.
+    pub fn missing_as_empty(self) -> Self {
+        Self { missing_as_empty: true, ..self }
     }
 
     /// Drops these paths from every object as it is received, besides those of earlier calls.
@@ -188,10 +205,11 @@ impl<K> InformerBuilder<K> {
             _ = cache.add_index(index.named(name));
         }
         self.watch.kind = self.watch.kind.or(self.static_kind);
-        let mirror = Mirror {
-            keeper: self.cache_file.map(|file| Keeper::new(file, &self.source, &self.watch, &self.pipeline)),
+        let (settings, name) = ((&self.source, &self.watch, &self.pipeline), self.name.as_deref());
+        let mut mirror = Mirror {
+            keeper: self.cache_file.map(|file| Keeper::new(file, settings, name, monitor.clone())),
             #[cfg(feature = "metrics")]
-            meter: super::meter::Meter::new(self.name.as_deref(), &self.source.path),
+            meter: super::meter::Meter::new(name, &self.source.path, self.watch.metered),
             interner: Interner::with_max_depth(self.watch.max_depth),
             driver: Driver::new(self.source, self.watch),
             publisher: Publisher::new(cache),
@@ -199,7 +217,9 @@ impl<K> InformerBuilder<K> {
             monitor,
             staged_stale: BTreeMap::new(),
             has_stale: false,
+            missing_as_empty: self.missing_as_empty,
         };
+        mirror.driver.allow_differences();
         let shared = Shared::new(mirror, self.name, self.resync);
         (Informer::new(shared.clone()), Run::new(shared))
     }

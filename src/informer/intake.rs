@@ -4,9 +4,9 @@ use super::pipeline::{Pipeline, cached_key};
 use crate::{
     error::Error,
     object::{Interned, Interner},
-    reflector::Receiver,
+    reflector::{Held, Receiver},
     store::Writer,
-    wire::Item,
+    wire::{Head, Item},
 };
 use std::time::{Duration, Instant};
 
@@ -49,5 +49,18 @@ impl Receiver for Intake<'_> {
 
     fn holds_key_of(&mut self, item: &Item) -> bool {
         self.pipeline.key(item).is_ok_and(|key| self.has_stale || self.writer.cache().find(key.as_bytes()).is_some())
+    }
+
+    fn recall(&self, head: &Head) -> Option<Interned> {
+        self.writer.cache().get_by_identity(head).filter(|cached| cached.version() == head.version())
+    }
+
+    fn held(&self, head: &Head, read: &Result<Interned, Refusal>) -> Held {
+        match (self.writer.cache().get_by_identity(head), read) {
+            (None, _) => Held::Nothing,
+            (Some(cached), _) if cached.version() != head.version() => Held::OtherVersion,
+            (Some(cached), Ok(read)) if read.key() == cached.key() && read.is_equal(&cached) => Held::ThisVersion,
+            (Some(_), _) => Held::OtherBytes,
+        }
     }
 }

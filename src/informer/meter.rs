@@ -28,21 +28,27 @@ const GAUGES: [Series<usize>; 8] = [
     ("informer_listener_depth", "Events that wait in the queues of listeners", |stats, _| stats.queued_events),
 ];
 
-const COUNTERS: [Series<u64>; 2] = [
+/// The rest of the counters are for informers on metered links.
+const COMMON_COUNTERS: usize = 2;
+const COUNTERS: [Series<u64>; 6] = [
     ("informer_listener_dropped_events_total", "Events that found a queue full", |stats, _| stats.dropped_events),
     ("informer_listener_catch_ups_total", "Catch-ups from the cache", |stats, _| stats.catch_ups),
+    ("informer_received_bytes_total", "Bytes of lists and watches, as received", |stats, _| stats.received_bytes),
+    ("informer_whole_snapshots_total", "Snapshots of every object", |stats, _| stats.whole_snapshots),
+    ("informer_difference_snapshots_total", "Snapshots of what had changed", |stats, _| stats.difference_snapshots),
+    ("informer_resumed_snapshots_total", "Starts from a file with no list", |stats, _| stats.resumed_snapshots),
 ];
 
 pub(super) struct Meter {
     gauges: [Gauge; GAUGES.len()],
-    counters: [Counter; COUNTERS.len()],
+    counters: Vec<Counter>,
     version: Gauge,
     latency: Histogram,
 }
 
 impl Meter {
     /// `path` is that of the collection. An informer with no name, or an empty one, has no meter.
-    pub fn new(name: Option<&str>, path: &str) -> Option<Arc<Self>> {
+    pub fn new(name: Option<&str>, path: &str, is_metered: bool) -> Option<Arc<Self>> {
         let name = name.filter(|name| !name.is_empty())?;
         let (group, version, resource) = match path.split('/').collect::<Vec<_>>()[..] {
             ["", "apis", group, version, .., resource] => (group, version, resource),
@@ -61,9 +67,10 @@ impl Meter {
         };
         let latency = "informer_processing_latency_seconds";
         metrics::describe_histogram!(latency, metrics::Unit::Seconds, "Time to apply an event or commit a snapshot");
+        let counters = &COUNTERS[..if is_metered { COUNTERS.len() } else { COMMON_COUNTERS }];
         Some(Arc::new(Self {
             gauges: GAUGES.map(|(name, help, _)| gauge(name, help)),
-            counters: COUNTERS.map(|(name, help, _)| counter(name, help)),
+            counters: counters.iter().map(|(name, help, _)| counter(name, help)).collect(),
             version: gauge("informer_store_resource_version", "Last 15 digits of the cache's resourceVersion"),
             latency: metrics::histogram!(latency, &labels),
         }))

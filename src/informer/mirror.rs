@@ -11,7 +11,7 @@ use crate::{
     error::Error,
     listener::Publisher,
     object::{Interned, Interner},
-    reflector::{Driver, Notice, Step},
+    reflector::{Driver, Failure, Notice, Step},
     wire::Item,
 };
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
@@ -34,6 +34,7 @@ pub(super) struct Mirror {
     pub staged_stale: BTreeMap<String, Error>,
     /// Saves taking the monitor's lock for every event.
     pub has_stale: bool,
+    pub missing_as_empty: bool,
 }
 
 type Read = Result<Interned, Refusal>;
@@ -54,15 +55,21 @@ impl Mirror {
                 work = 0;
                 yield_now().await;
             }
-            if let Step::Notice(Notice::SnapshotEnd { version }) = &step {
-                let _stopwatch = self.stopwatch(Duration::ZERO);
-                Box::pin(self.commit(version, true)).await;
-                self.confirm(true);
-            } else {
-                let _stopwatch = is_change.then(|| self.stopwatch(reading_time));
-                self.apply(step);
-                if is_change {
-                    self.confirm(true);
+            match step {
+                Step::Notice(Notice::SnapshotEnd { version }) => {
+                    let _stopwatch = self.stopwatch(Duration::ZERO);
+                    let is_change = Box::pin(self.commit(&version, true)).await;
+                    self.confirm(is_change);
+                }
+                Step::Notice(Notice::Failed(failure)) if self.missing_as_empty && failure.is_not_found() => {
+                    Box::pin(self.commit_missing(failure)).await;
+                }
+                step => {
+                    let _stopwatch = is_change.then(|| self.stopwatch(reading_time));
+                    self.apply(step);
+                    if is_change {
+                        self.confirm(true);
+                    }
                 }
             }
             self.publisher.hub().note_version();
@@ -91,9 +98,11 @@ impl Mirror {
         }
     }
 
-    /// Makes what is staged visible. Health changes with it, so that whoever sees the one finds the other.
-    pub async fn commit(&mut self, version: &str, is_from_server: bool) {
+    /// Makes what is staged visible, and returns whether it differs from what was. Health changes with it, so that
+    /// whoever sees the one finds the other.
+    pub async fn commit(&mut self, version: &str, is_from_server: bool) -> bool {
         self.has_stale = !self.staged_stale.is_empty();
+        let before = self.publisher.hub().cache.snapshot();
         let Self { publisher, monitor, keeper, staged_stale, .. } = self;
         let mut on_commit = || {
             keeper.iter().filter(|_| is_from_server).for_each(|keeper| keeper.expect_snapshot());
@@ -103,6 +112,19 @@ impl Mirror {
             yield_now().await;
         }
         monitor.signal();
+        before.next_unshared(&publisher.hub().cache.snapshot(), 0).is_some()
+    }
+
+    /// Empties the cache. It is left with no version, since nothing can resume from there.
+    async fn commit_missing(&mut self, failure: Failure) {
+        self.abandon_snapshot();
+        self.monitor.note_missing(failure);
+        let hub = self.publisher.hub();
+        if !(hub.has_synced() && hub.cache.version().is_empty()) {
+            let is_change = self.commit("", false).await;
+            self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
+            self.confirm(is_change);
+        }
     }
 
     /// Also returns how long the step's object took to intern, if that is of interest.
@@ -120,14 +142,10 @@ impl Mirror {
         match step {
             Step::Staged(item, read) => self.accept(&item, read, true),
             Step::Added(item, read) | Step::Modified(item, read) => self.accept(&item, read, false),
-            Step::Deleted(item, Ok(last)) => self.remove(last.key(), Some(last.clone()), &item, false),
-            Step::Deleted(item, Err(Refusal { key, error })) => {
-                key.iter().for_each(|key| self.remove(key, None, &item, false));
-                self.monitor.report(error);
-            }
+            Step::Deleted(item, read) => self.delete(&item, read),
             Step::Displaced(item) => {
                 if let Ok(key) = self.pipeline.key(&item) {
-                    self.remove(&key, None, &item, false);
+                    self.remove(&key, None, &item);
                 }
             }
             Step::Elsewhere(item) => self.move_on_to(item.head.version()),
@@ -183,24 +201,33 @@ impl Mirror {
         }
     }
 
-    fn remove(&mut self, key: &str, last: Option<Interned>, item: &Item, in_snapshot: bool) {
-        self.set_stale(key, None, in_snapshot);
-        if in_snapshot {
-            self.publisher.writer().unstage(key);
-        } else {
-            self.publisher.remove(key, last, item.head.version());
+    fn delete(&mut self, item: &Item, read: Read) {
+        self.keeper.iter().for_each(|keeper| keeper.note_delete(&item.head));
+        match read {
+            Ok(last) => self.remove(last.key(), Some(last.clone()), item),
+            Err(Refusal { key, error }) => {
+                key.iter().for_each(|key| self.remove(key, None, item));
+                self.monitor.report(error);
+            }
         }
+    }
+
+    fn remove(&mut self, key: &str, last: Option<Interned>, item: &Item) {
+        self.set_stale(key, None, false);
+        self.publisher.remove(key, last, item.head.version());
     }
 
     /// The last accepted version stays, unless it is of an earlier UID.
     fn refuse(&mut self, key: &str, item: &Item, error: Error, in_snapshot: bool) {
         let cached = self.publisher.hub().cache.find(key.as_bytes()).map(|(_, entry)| entry.interned);
-        match cached.filter(|cached| cached.uid() == item.head.uid()) {
-            Some(cached) if in_snapshot => self.publisher.writer().stage(cached),
-            Some(_) => self.publisher.writer().set_version(item.head.version()),
-            None => self.remove(key, None, item, in_snapshot),
-        }
+        // First, so that nobody sees the cache's version pass this one while the key still looks right.
         self.set_stale(key, Some(error.clone()), in_snapshot);
+        match (cached.filter(|cached| cached.uid() == item.head.uid()), in_snapshot) {
+            (Some(cached), true) => self.publisher.writer().stage(cached),
+            (Some(_), false) => self.publisher.writer().set_version(item.head.version()),
+            (None, true) => self.publisher.writer().unstage(key),
+            (None, false) => self.publisher.remove(key, None, item.head.version()),
+        }
         self.monitor.report(error);
     }
 

@@ -150,6 +150,15 @@ impl Monitor {
         });
     }
 
+    /// The server has no such resource, and the user expects that.
+    pub fn note_missing(&self, failure: Failure) {
+        let error = failure.into_error(&self.subject);
+        self.update(|condition| {
+            condition.last_error = Some(error);
+            std::mem::replace(&mut condition.state, State::ResourceMissing) != State::ResourceMissing
+        });
+    }
+
     pub fn note_failure(&self, failure: Failure) {
         let state = if failure.is_not_found() { State::ResourceMissing } else { State::Retrying };
         let (is_routine, error) = (failure.is_routine, failure.into_error(&self.subject));

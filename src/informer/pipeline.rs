@@ -40,6 +40,11 @@ impl Pipeline {
         Outline { has_key: self.key.is_some(), retained, pruned, transforms: self.transforms.len() }
     }
 
+    /// Whether what is cached differs from what the server sends.
+    pub fn rewrites(&self) -> bool {
+        self.retained.is_some() || self.pruned.is_some() || !self.transforms.is_empty()
+    }
+
     /// Takes the pruning and the transforms out, and leaves the key function.
     pub fn take_rewrites(&mut self) -> Self {
         let key = self.key.take();
@@ -48,7 +53,7 @@ impl Pipeline {
 
     /// Puts back what was taken out, unless other pruning or transforms have been set since.
     pub fn default_rewrites_to(&mut self, rewrites: Self) {
-        if self.retained.is_none() && self.pruned.is_none() && self.transforms.is_empty() {
+        if !self.rewrites() {
             *self = Self { key: self.key.take(), ..rewrites };
         }
     }

@@ -32,11 +32,21 @@ pub struct Stats {
     pub dropped_events: u64,
     /// Catch-ups that were ever started.
     pub catch_ups: u64,
+    /// Bytes of lists and watches that were ever received, before inflating. Headers, TLS and errors are not counted.
+    /// With kube's `gzip` feature the client inflates first, and this overstates what the link carried.
+    pub received_bytes: u64,
+    /// Snapshots in which the server sent every object.
+    pub whole_snapshots: u64,
+    /// Snapshots for which a [metered](crate::InformerBuilder::metered) informer fetched only what had changed.
+    pub difference_snapshots: u64,
+    /// 1 if a metered informer went on from its cache file with no list.
+    pub resumed_snapshots: u64,
 }
 
 impl Shared {
     pub fn stats(&self) -> Stats {
         let ((objects, json_bytes), usage, hub) = (self.hub.cache.size(), self.interner.usage(), self.hub.stats());
+        let traffic = self.pulse.traffic();
         Stats {
             objects,
             json_bytes,
@@ -50,6 +60,10 @@ impl Shared {
             queued_events: hub.queued,
             dropped_events: hub.dropped,
             catch_ups: hub.catch_ups,
+            received_bytes: traffic.received_bytes,
+            whole_snapshots: traffic.whole_snapshots,
+            difference_snapshots: traffic.difference_snapshots,
+            resumed_snapshots: traffic.resumed_snapshots,
         }
     }
 }

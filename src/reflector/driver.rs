@@ -3,20 +3,21 @@
 use super::{
     Pulse, WatchOptions,
     failure::{self, Cause, Interruption},
-    link::{Decoder, Link, Response},
-    machine::{Machine, Output, Role},
-    receiver::{Receiver, Step, StepOf},
+    fetch::Fetches,
+    link::{Decoder, Link},
+    machine::{Inheritance, Machine, Output, Purpose, Role},
+    receiver::{Held, Receiver, Step, StepOf},
     request::Request,
+    response::{Frame, Response},
     screen::{Screened, screen},
     source::Source,
 };
 use crate::{
     reflector::ending::Ending,
     time::FOREVER,
-    wire::{EventType, Item, ItemType, ListDecoder, ListPart, Malformed, WatchDecoder, WatchPart},
+    wire::{EventType, Item, ListPart, Malformed, Page, WatchDecoder, WatchPart},
 };
-use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use std::{
     future::poll_fn,
     pin::Pin,
@@ -75,6 +76,19 @@ impl Driver {
         self.machine.require_latest();
     }
 
+    /// Says that the receiver keeps its objects, and [can tell which](Receiver::held).
+    pub fn allow_differences(&mut self) {
+        // Metadata is all that such a receiver would be sent anyway.
+        if !self.source.metadata_only {
+            self.machine.allow_differences();
+        }
+    }
+
+    /// Says what the receiver has from an earlier run. It comes before the first request.
+    pub fn inherit(&mut self, inheritance: Inheritance) {
+        self.machine.inherit(inheritance);
+    }
+
     /// It is cancel safe.
     pub async fn next<R: Receiver>(&mut self, receiver: &mut R) -> StepOf<R> {
         poll_fn(|cx| self.poll_next(receiver, cx)).await
@@ -85,6 +99,11 @@ impl Driver {
             while let Some(output) = self.machine.poll_output() {
                 match output {
                     Output::Send(request) => self.send(&request),
+                    Output::Fetch(requests) => {
+                        let (source, options) = (self.source.clone(), self.machine.options().clone());
+                        self.link.fetches = Some(Fetches::new(requests, source, options, self.pulse.clone()));
+                    }
+                    Output::Count(sort) => self.pulse.note_snapshot(sort),
                     Output::Close => self.link.close(),
                     Output::TestStreaming => {
                         self.link.streaming_test = Some(self.source.ignores_streaming(self.machine.options()));
@@ -92,9 +111,15 @@ impl Driver {
                     Output::Notify(notice) => return Poll::Ready(Step::Notice(notice)),
                 }
             }
-            if self.link.response.is_none() {
+            let step = if self.link.response.is_some() {
+                ready!(self.poll_body(receiver, cx))
+            } else if self.link.fetches.is_some() {
+                ready!(self.poll_fetches(receiver, cx))
+            } else {
                 ready!(self.poll_headers(cx));
-            } else if let Some(step) = ready!(self.poll_body(receiver, cx)) {
+                None
+            };
+            if let Some(step) = step {
                 return Poll::Ready(step);
             }
         }
@@ -108,10 +133,8 @@ impl Driver {
             Request::Stream { .. } | Request::Watch { .. } => {
                 Decoder::Watch(WatchDecoder::new(limit).cluster_scoped(source.is_cluster_scoped))
             }
-            Request::List { .. } | Request::CurrentVersion { .. } => {
-                let item_type = if self.is_checking || source.metadata_only { Some(ItemType::default()) } else { None };
-                let decoder = ListDecoder::new(limit).cluster_scoped(source.is_cluster_scoped);
-                Decoder::List(Box::new(decoder.assuming(item_type.or_else(|| source.item_type.clone()))))
+            Request::List { .. } | Request::Object { .. } | Request::CurrentVersion { .. } => {
+                Decoder::List(Box::new(source.list_decoder(request, options)))
             }
         });
         self.link.awaited = Some(source.open(request, options));
@@ -122,8 +145,11 @@ impl Driver {
     /// Waits out the pause before a request, or waits for its answer. Ready once the machine has been told something.
     fn poll_headers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self.link.poll_answer(cx) {
-            Poll::Ready(Ok(body)) => {
-                self.link.response = Some(Response::new(body));
+            Poll::Ready(Ok(response)) => {
+                if response.is_compressed() {
+                    self.machine.handle_compressed();
+                }
+                self.link.response = Some(response);
                 self.note_heard();
                 self.machine.handle_headers(self.read_at);
             }
@@ -177,6 +203,7 @@ impl Driver {
             return Poll::Ready(None);
         }
         let part = match &mut self.link.decoder {
+            _ if self.link.unverified_page.is_some() => Ok(None),
             Some(Decoder::Watch(decoder)) => decoder.next().map(|part| part.map(|part| self.watched(part, receiver))),
             Some(Decoder::List(decoder)) => decoder.next().map(|part| part.map(|part| self.listed(part, receiver))),
             None => Ok(None),
@@ -198,24 +225,41 @@ impl Driver {
     /// Gives the decoder its next bytes.
     fn poll_refill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.machine.handle_drained(self.link.decoder.as_ref().map_or(0, Decoder::unfinished_len));
-        let frame = match self.link.response.as_mut().and_then(Response::take) {
-            Some(frame) => Some(frame),
-            None => ready!(self.poll_frame(cx)),
-        };
-        match (frame, &mut self.link.decoder) {
-            (Some(Ok(frame)), Some(decoder)) => decoder.push(frame),
-            (Some(Err(interruption)), _) => self.end(interruption),
-            _ => {}
+        let is_compressed = self.link.response.as_ref().is_some_and(Response::is_compressed);
+        if is_compressed {
+            // One frame can inflate to a thousand times its size.
+            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+        }
+        if let Some(frame) = self.link.response.as_mut().and_then(Response::take) {
+            self.decode(frame);
+        } else if let Some((frame, response)) = ready!(self.poll_frame(cx)).zip(self.link.response.as_mut()) {
+            if is_compressed { response.set_aside(frame) } else { self.decode(frame) }
         }
         Poll::Ready(())
     }
 
+    fn decode(&mut self, frame: Frame) {
+        let Link { response: Some(response), decoder: Some(decoder), unverified_page, .. } = &mut self.link else {
+            return;
+        };
+        let outcome = match unverified_page {
+            None => frame.map(|frame| decoder.push(frame)).map(|()| None),
+            Some(_) => response.check_trailing(frame).map(|is_ended| unverified_page.take_if(|_| is_ended)),
+        };
+        match outcome {
+            Ok(None) => {}
+            Ok(Some(page)) => self.machine.handle_page(page, self.pulse.now()),
+            Err(interruption) => self.end(interruption),
+        }
+    }
+
     /// The next frame from the network, or `None` if the machine has been told of something else first.
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, Interruption>>> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Frame>> {
         let budget = ready!(tokio::task::coop::poll_proceed(cx));
         if let Some(Poll::Ready(frame)) = self.link.response.as_mut().map(|response| response.poll_frame(cx)) {
             budget.made_progress();
-            if frame.is_ok() {
+            if let Ok(frame) = &frame {
+                self.pulse.note_received(frame.len());
                 self.note_heard();
                 self.machine.handle_bytes(self.read_at);
             }
@@ -228,6 +272,11 @@ impl Driver {
                 return Poll::Ready(None);
             }
         }
+        self.poll_silence(cx).map(|()| None)
+    }
+
+    /// Nothing is ready. Ready once the machine has been told of a timeout.
+    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // The body also gives way when the task has used up its turn, and that is no silence of the server.
         if !tokio::task::coop::has_budget_remaining() {
             cx.waker().wake_by_ref();
@@ -235,15 +284,39 @@ impl Driver {
         }
         let now = self.pulse.now();
         self.machine.handle_wait(now);
-        self.poll_timeout(now, cx).map(|()| None)
+        self.poll_timeout(now, cx)
+    }
+
+    fn poll_fetches<R: Receiver>(&mut self, receiver: &mut R, cx: &mut Context<'_>) -> Poll<Option<StepOf<R>>> {
+        let Some(fetches) = &mut self.link.fetches else { return Poll::Ready(None) };
+        let before = self.pulse.traffic().received_bytes;
+        let result = fetches.results.poll_next_unpin(cx);
+        let received = self.pulse.traffic().received_bytes;
+        if result.is_ready() {
+            fetches.received_at_result = received;
+        }
+        self.machine.handle_drained((received - fetches.received_at_result) as usize);
+        if received > before {
+            self.note_heard();
+            self.machine.handle_bytes(self.read_at);
+        }
+        match result {
+            Poll::Pending => ready!(self.poll_silence(cx)),
+            Poll::Ready(Some(Err(interruption))) => self.end(interruption),
+            Poll::Ready(Some(Ok(item))) => return Poll::Ready(self.fetched(item, receiver)),
+            // The machine ends the fetches with the last object that it wants, so one is missing.
+            Poll::Ready(None) => _ = self.machine.handle_fetched(None),
+        }
+        Poll::Ready(None)
     }
 
     fn listed<R: Receiver>(&mut self, part: ListPart, receiver: &mut R) -> Option<StepOf<R>> {
         match part {
             ListPart::Item(_) if self.is_checking => {}
+            ListPart::Item(item) if self.machine.is_comparing() => return self.compared(item, receiver),
             ListPart::Item(item) => return self.object(EventType::Added, item, receiver),
             ListPart::Dropped => self.machine.handle_skipped("", self.read_at),
-            ListPart::End(page) => self.machine.handle_page(page, self.pulse.now()),
+            ListPart::End(page) => self.end_page(page),
             ListPart::Incomplete(item_type) => {
                 self.source.item_type = Some(item_type);
                 self.machine.repeat_page();
@@ -251,6 +324,42 @@ impl Driver {
             ListPart::Error(status) => self.end(failure::refusal(status, true, Duration::ZERO)),
         }
         None
+    }
+
+    fn end_page(&mut self, page: Page) {
+        if self.link.response.as_ref().is_some_and(Response::is_compressed) {
+            self.link.unverified_page = Some(page);
+        } else {
+            self.machine.handle_page(page, self.pulse.now());
+        }
+    }
+
+    /// An item of a list of metadata.
+    fn compared<R: Receiver>(&mut self, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
+        let (machine, head, now) = (&mut self.machine, &item.head, self.read_at);
+        if head.kind() != "PartialObjectMetadata" || head.name().is_empty() {
+            machine.handle_difference_refused();
+            return None;
+        }
+        if (machine.expects_repeats() && machine.handle_if_repeat(EventType::Added, &item, now))
+            || machine.handle_object(EventType::Added, &item, now) == Role::Void
+            || machine.options().shard.is_some_and(|shard| !shard.holds(head))
+        {
+            return None;
+        }
+        let kept = receiver.recall(head);
+        machine.handle_compared(head, kept.is_some());
+        Some(Step::Staged(item, Ok(kept?)))
+    }
+
+    fn fetched<R: Receiver>(&mut self, item: Option<Item>, receiver: &mut R) -> Option<StepOf<R>> {
+        let (purpose, item) = self.machine.handle_fetched(item.as_ref()).zip(item)?;
+        let read = receiver.read(&item);
+        if purpose == Purpose::Sample && receiver.held(&item.head, &read) != Held::ThisVersion {
+            self.machine.handle_other_bytes();
+        }
+        self.machine.complete_if_fetched();
+        (purpose == Purpose::Changed).then_some(Step::Staged(item, read))
     }
 
     fn watched<R: Receiver>(&mut self, part: WatchPart, receiver: &mut R) -> Option<StepOf<R>> {
@@ -289,6 +398,11 @@ impl Driver {
         if read.is_err() && decoder.recut() {
             return None;
         }
+        if machine.is_replayed(item.head.version())
+            && !machine.handle_replayed(kind, &item.head, receiver.held(&item.head, &read))
+        {
+            return None;
+        }
         self.source.note_namespace(item.head.namespace());
         Some(match (machine.handle_object(kind, &item, now), kind) {
             (Role::Void, _) => return None,
@@ -301,6 +415,10 @@ impl Driver {
 
     /// An object of another shard is not in a snapshot. As a change, it may take the key of one of ours.
     fn foreign<R: Receiver>(&mut self, kind: EventType, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
+        if self.machine.is_replayed(item.head.version()) {
+            self.machine.handle_progress();
+            return None;
+        }
         let may_displace_staged = kind == EventType::Modified && !self.machine.is_watching();
         let kind = if may_displace_staged { EventType::Deleted } else { kind };
         let is_change = self.machine.handle_object(kind, &item, self.read_at) == Role::Change;

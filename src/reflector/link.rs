@@ -1,24 +1,13 @@
 //! The requests in flight: sends them, and cuts their bodies into parts. It decides nothing.
 
-use super::{
-    ending::Ending,
-    failure::{self, Cause, Interruption},
-    source::poll_data,
-};
-use crate::wire::{ListDecoder, WatchDecoder};
+use super::{failure::Interruption, fetch::Fetches, response::Response};
+use crate::wire::{ListDecoder, Page, WatchDecoder};
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use kube_client::client::Body;
-use std::{
-    collections::VecDeque,
-    task::{Context, Poll, ready},
-};
-
-/// The most that is read ahead of a slow receiver.
-const MAX_READ_AHEAD: usize = 64 << 20;
+use std::task::{Context, Poll, ready};
 
 /// A refusal is a future too, since its reason is in its body.
-pub(super) type Answer = BoxFuture<'static, Result<Body, Refusal>>;
+pub(super) type Answer = BoxFuture<'static, Result<Response, Refusal>>;
 pub(super) type Refusal = BoxFuture<'static, Interruption>;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each reflector, and it is nearly always a watch")]
@@ -51,54 +40,6 @@ impl Decoder {
     }
 }
 
-/// A body, and what has been read of it ahead of the decoder.
-pub(super) struct Response {
-    body: Body,
-    ahead: VecDeque<Bytes>,
-    ahead_len: usize,
-    /// How the body ended, once it has.
-    end: Option<Interruption>,
-    pub is_ended: bool,
-}
-
-impl Response {
-    pub fn new(body: Body) -> Self {
-        Self { body, ahead: VecDeque::new(), ahead_len: 0, end: None, is_ended: false }
-    }
-
-    /// The next bytes from the network. The end of the body is an interruption too.
-    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Interruption>> {
-        debug_assert!(!self.is_ended);
-        let data = ready!(poll_data(&mut self.body, cx));
-        self.is_ended = !matches!(data, Ok(Some(_)));
-        Poll::Ready(match data {
-            Ok(Some(data)) => Ok(data),
-            Ok(None) => Err(failure::protocol(Ending::Closed, "the server ended the response early")),
-            Err(error) => Err((Ending::Cut, Cause::Client(error))),
-        })
-    }
-
-    pub fn can_read_ahead(&self) -> bool {
-        !self.is_ended && self.ahead_len < MAX_READ_AHEAD
-    }
-
-    pub fn set_aside(&mut self, frame: Result<Bytes, Interruption>) {
-        match frame {
-            Ok(frame) => {
-                self.ahead_len += frame.len() + size_of::<Bytes>();
-                self.ahead.push_back(frame);
-            }
-            Err(end) => self.end = Some(end),
-        }
-    }
-
-    /// The oldest of what was set aside.
-    pub fn take(&mut self) -> Option<Result<Bytes, Interruption>> {
-        let frame = self.ahead.pop_front().inspect(|frame| self.ahead_len -= frame.len() + size_of::<Bytes>());
-        frame.map(Ok).or_else(|| self.end.take().map(Err))
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Link {
     /// The request that has been sent, until it has its headers. After that it is `response`.
@@ -107,6 +48,10 @@ pub(super) struct Link {
     /// It has a deadline of its own, which no other may cut short: its status and `Retry-After` would be lost.
     pub refusal: Option<Refusal>,
     pub decoder: Option<Decoder>,
+    /// The end of a compressed page, while its checksum is still to come.
+    pub unverified_page: Option<Page>,
+    /// In place of all the above, while single objects are fetched.
+    pub fetches: Option<Fetches>,
     /// Whether the server ignores the streaming parameters.
     pub streaming_test: Option<BoxFuture<'static, bool>>,
     /// A request that was given up before its headers. It may be running the client's login, which dropping it would
@@ -121,13 +66,13 @@ impl Link {
     }
 
     /// The answer to the request in flight. With none in flight, it is pending.
-    pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Body, Interruption>> {
+    pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, Interruption>> {
         self.abandoned.take_if(|abandoned| abandoned.poll_unpin(cx).is_ready());
         if let Some(awaited) = &mut self.awaited {
             let answer = ready!(awaited.poll_unpin(cx));
             (self.awaited, self.abandoned) = (None, None);
             match answer {
-                Ok(body) => return Poll::Ready(Ok(body)),
+                Ok(response) => return Poll::Ready(Ok(response)),
                 Err(refusal) => self.refusal = Some(refusal),
             }
         }

@@ -6,12 +6,14 @@
 mod driver;
 mod ending;
 mod failure;
+mod fetch;
 mod link;
 mod machine;
 mod options;
 mod pulse;
 mod receiver;
 mod request;
+mod response;
 mod screen;
 mod shard;
 mod sink;
@@ -21,9 +23,10 @@ pub(crate) use driver::Driver;
 pub(crate) use failure::Failure;
 #[cfg(feature = "runtime")]
 pub(crate) use failure::{Cause, During};
+pub(crate) use machine::{Inheritance, Sizes, Witness};
 pub use options::WatchOptions;
 pub(crate) use pulse::Pulse;
-pub(crate) use receiver::{Notice, Receiver, Step};
+pub(crate) use receiver::{Held, Notice, Receiver, Step};
 pub use shard::Shard;
 pub use sink::{Reflector, Sink};
 pub(crate) use source::{Source, is_namespace_name};

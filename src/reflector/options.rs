@@ -15,6 +15,7 @@ pub struct WatchOptions {
     pub(crate) shard: Option<Shard>,
     pub(crate) kind: Option<(String, String)>,
     pub(crate) streaming: bool,
+    pub(crate) metered: bool,
     pub(crate) page_size: Option<u32>,
     pub(crate) any_version: bool,
     /// Never lets a relist be served from a cache that is only as new as the last version seen.
@@ -36,6 +37,7 @@ impl Default for WatchOptions {
             shard: None,
             kind: None,
             streaming: true,
+            metered: false,
             page_size: None,
             any_version: false,
             always_latest: false,
@@ -86,6 +88,14 @@ impl WatchOptions {
     #[must_use]
     pub fn streaming_lists(self, streaming: bool) -> Self {
         Self { streaming, ..self }
+    }
+
+    /// Spends as few bytes as it can. Lists come in gzipped pages, and never as streaming lists. An informer also
+    /// relists only what has changed, and goes on from its [`CacheFile`](crate::CacheFile) with no list where the
+    /// server still has the history. The default is false. `docs/metered.md` gives the costs and the limits.
+    #[must_use]
+    pub fn metered(self, metered: bool) -> Self {
+        Self { metered, ..self }
     }
 
     /// The most objects in a page of any list; zero asks for no paging. By default the first list has pages of 500,

@@ -18,11 +18,49 @@ pub(crate) struct Pulse {
     heard_at: AtomicU64,
     wants_retry: AtomicBool,
     driver: AtomicWaker,
+    received_bytes: AtomicU64,
+    /// By [`Sort`].
+    snapshots: [AtomicU64; 3],
+}
+
+/// How a receiver came to have the whole collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sort {
+    Whole,
+    Difference,
+    Resumed,
+}
+
+/// What has come over the link so far.
+pub(crate) struct Traffic {
+    pub received_bytes: u64,
+    pub whole_snapshots: u64,
+    pub difference_snapshots: u64,
+    pub resumed_snapshots: u64,
 }
 
 impl Pulse {
     pub(super) fn new() -> Self {
-        Self { start: Instant::now(), heard_at: 0.into(), wants_retry: false.into(), driver: AtomicWaker::new() }
+        let (heard_at, wants_retry, driver, received_bytes, snapshots) = Default::default();
+        Self { start: Instant::now(), heard_at, wants_retry, driver, received_bytes, snapshots }
+    }
+
+    pub(super) fn note_received(&self, bytes: usize) {
+        self.received_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub(super) fn note_snapshot(&self, sort: Sort) {
+        self.snapshots[sort as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let snapshots = |sort: Sort| self.snapshots[sort as usize].load(Relaxed);
+        Traffic {
+            received_bytes: self.received_bytes.load(Relaxed),
+            whole_snapshots: snapshots(Sort::Whole),
+            difference_snapshots: snapshots(Sort::Difference),
+            resumed_snapshots: snapshots(Sort::Resumed),
+        }
     }
 
     pub(super) fn now(&self) -> Duration {

@@ -14,6 +14,13 @@ pub(super) enum Request {
         version: String,
         limit: u32,
         token: String,
+        is_metadata: bool,
+    },
+    /// A list of one object, at exactly this version. Unlike a `get`, it needs no further permission.
+    Object {
+        version: String,
+        namespace: String,
+        name: String,
     },
     Watch {
         version: String,

@@ -1,11 +1,14 @@
 //! One collection on one server: turns the state machine's requests into HTTP responses.
 
-use super::{WatchOptions, failure, link::Answer, request::Request};
-use crate::wire::{ItemType, MAX_ERROR_BODY, parse_status};
-use bytes::Bytes;
+use super::{
+    WatchOptions, failure,
+    link::Answer,
+    request::Request,
+    response::{Response, poll_data},
+};
+use crate::wire::{ItemType, ListDecoder, MAX_ERROR_BODY, name_selector, parse_status};
 use futures::{FutureExt, future::BoxFuture};
-use http::{HeaderMap, StatusCode, header};
-use http_body::Body as _;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use kube_client::{
     Api, Client, Resource,
     client::Body,
@@ -14,13 +17,12 @@ use kube_client::{
 use std::{
     any::{Any, type_name},
     future::{poll_fn, ready},
-    pin::Pin,
-    task::{Context, Poll, ready},
     time::{Duration, SystemTime},
 };
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const METADATA_WATCH: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const GZIP: &str = "gzip";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The restore check asks for an object of this name, so that the server looks up one key and finds nothing.
 const ABSENT_NAME: &str = "kube-informer-version-check";
@@ -106,8 +108,15 @@ impl Source {
                 (version.as_str(), Some(timeout))
             }
             Request::Watch { version, timeout } => (version.as_str(), Some(timeout)),
-            Request::List { version, limit, token } => {
+            Request::Object { version, namespace, name } => {
+                query.push(("resourceVersionMatch", "Exact".into()));
+                path = self.path_in(Some(namespace.as_str()).filter(|namespace| !namespace.is_empty()));
+                fields = with_term(&fields, name_selector(name));
+                (version.as_str(), None)
+            }
+            Request::List { version, limit, token, is_metadata } => {
                 query.extend([("limit", number((*limit).into())), ("continue", token.clone())]);
+                form = if *is_metadata { Form::Metadata } else { form };
                 (version.as_str(), None)
             }
             Request::CurrentVersion { is_consistent } => {
@@ -124,7 +133,19 @@ impl Source {
             query.push(("timeoutSeconds", number(timeout.as_secs())));
             query.extend(options.bookmarks.then(|| ("allowWatchBookmarks", "true".into())));
         }
-        get(&path, watch_timeout.is_some(), form, &query)
+        let mut request = get(&path, watch_timeout.is_some(), form, &query)?;
+        if options.metered && watch_timeout.is_none() {
+            // Servers know only the bare token.
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static(GZIP));
+        }
+        Ok(request)
+    }
+
+    pub(super) fn list_decoder(&self, request: &Request, options: &WatchOptions) -> ListDecoder {
+        let is_metadata = self.metadata_only
+            || matches!(request, Request::CurrentVersion { .. } | Request::List { is_metadata: true, .. });
+        let item_type = if is_metadata { Some(ItemType::default()) } else { self.item_type.clone() };
+        ListDecoder::new(options.max_object_bytes).cluster_scoped(self.is_cluster_scoped).assuming(item_type)
     }
 
     fn form(&self) -> Form {
@@ -134,6 +155,8 @@ impl Source {
     /// The body of a successful response.
     pub(super) fn open(&self, request: &Request, options: &WatchOptions) -> Answer {
         let (client, request) = (self.client.clone(), self.http_request(request, options));
+        let accepts_gzip =
+            request.as_ref().is_ok_and(|request| is_gzip(request.headers().get(header::ACCEPT_ENCODING)));
         Box::pin(async move {
             let at_once = |interruption| ready(interruption).boxed();
             let response = async { client.send(request.map_err(kube_client::Error::HttpError)?).await };
@@ -144,12 +167,13 @@ impl Source {
                 return Err(error_body(body).map(explain).boxed());
             }
             let text = |name| parts.headers.get(name).and_then(|value| value.to_str().ok());
-            let encoding = text(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity");
+            let is_gzipped = accepts_gzip && is_gzip(parts.headers.get(header::CONTENT_ENCODING));
+            let encoding = text(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity" && !is_gzipped);
             let format = text(header::CONTENT_TYPE)
                 .filter(|format| ["protobuf", "cbor", "html"].iter().any(|other| format.contains(other)));
             match encoding.or(format) {
                 Some(form) => Err(at_once(failure::malformed(format!("the response is {form:?}, not plain JSON")))),
-                None => Ok(body),
+                None => Ok(Response::new(body, is_gzipped)),
             }
         })
     }
@@ -192,18 +216,20 @@ fn narrow_to_nothing(fields: &str) -> String {
         Some(name) => format!("metadata.name!={}", name.strip_prefix('=').unwrap_or(name)),
         None => format!("metadata.name={ABSENT_NAME}"),
     };
+    with_term(fields, term)
+}
+
+fn with_term(fields: &str, term: String) -> String {
     if fields.is_empty() { term } else { format!("{fields},{term}") }
+}
+
+fn is_gzip(encoding: Option<&HeaderValue>) -> bool {
+    encoding.is_some_and(|encoding| encoding.as_bytes().eq_ignore_ascii_case(GZIP.as_bytes()))
 }
 
 /// Any other character could change the meaning of a path or a selector.
 pub(crate) fn is_namespace_name(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-}
-
-/// The next bytes of a body, or `None` at its end.
-pub(super) fn poll_data(body: &mut Body, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, kube_client::Error>> {
-    let frame = ready!(Pin::new(body).poll_frame(cx)).transpose()?;
-    Poll::Ready(Ok(frame.map(|frame| frame.into_data().unwrap_or_default())))
 }
 
 /// As much of an error body as comes in time, up to a bound.

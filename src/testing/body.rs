@@ -1,13 +1,14 @@
 //! Response bodies: how they are cut into frames, and how they end.
 
 use std::{
-    io,
+    io::{self, Write},
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
 };
 
 use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt, stream, stream::BoxStream};
 use http_body::Frame;
 
@@ -48,6 +49,31 @@ pub enum Framing {
 
 pub(super) fn of(chunks: impl IntoIterator<Item = Bytes, IntoIter: Send + 'static>) -> Chunks {
     stream::iter(chunks).map(Ok).boxed()
+}
+
+/// Reads as much as it takes to tell, and gives the whole body back.
+pub(super) async fn is_longer_than(chunks: Chunks, limit: usize) -> io::Result<(bool, Chunks)> {
+    let (mut rest, mut start, mut len) = (chunks.fuse(), Vec::new(), 0);
+    while len <= limit
+        && let Some(chunk) = rest.next().await.transpose()?
+    {
+        len += chunk.len();
+        start.push(chunk);
+    }
+    Ok((len > limit, of(start).chain(rest).boxed()))
+}
+
+pub(super) fn gzip(chunks: Chunks) -> Chunks {
+    let encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    stream::try_unfold(Some((chunks, encoder)), |state| async {
+        let Some((mut chunks, mut encoder)) = state else { return Ok(None) };
+        while encoder.get_ref().is_empty() {
+            let Some(chunk) = chunks.next().await else { return Ok(Some((encoder.finish()?.into(), None))) };
+            encoder.write_all(&chunk?)?;
+        }
+        Ok(Some((std::mem::take(encoder.get_mut()).into(), Some((chunks, encoder)))))
+    })
+    .boxed()
 }
 
 /// Fails after a yield, which lets an HTTP server flush what came before.

@@ -26,7 +26,7 @@ pub enum RequestKind {
     Discovery,
 }
 
-/// A request that the server received. Its `Debug` form leaves out the headers, which may hold credentials.
+/// A request that the server received. Its `Debug` form leaves out the headers and the body, which may be secret.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct LoggedRequest {
@@ -42,6 +42,8 @@ pub struct LoggedRequest {
     pub params: Vec<(String, String)>,
     /// The headers, with names in lower case.
     pub headers: Vec<(String, String)>,
+    /// The body, such as the object of a create or the text of a patch.
+    pub body: Vec<u8>,
 }
 
 impl LoggedRequest {
@@ -99,7 +101,7 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub fn new(parts: &http::request::Parts) -> Self {
+    pub fn new(parts: &http::request::Parts, body: Vec<u8>) -> Self {
         let header = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
         };
@@ -110,6 +112,7 @@ impl Call {
             path: parts.uri.path().to_owned(),
             params: form_urlencoded::parse(parts.uri.query().unwrap_or("").as_bytes()).into_owned().collect(),
             headers: parts.headers.iter().map(header).collect(),
+            body,
         };
         let mut call = Self { route: Route::parse(&request.path).unwrap_or_default(), request };
         call.request.kind = match () {
@@ -138,6 +141,11 @@ impl Call {
         let on_watch = name == "resourceVersion" && self.flag("watch");
         let (code, reason) = if on_watch { (500, "") } else { (400, "BadRequest") };
         Ok(Some(text.parse().map_err(|_| Failure::new(code, reason, format!("{name}: Invalid value: {text:?}")))?))
+    }
+
+    /// Real servers know only the bare token.
+    pub fn accepts_gzip(&self) -> bool {
+        self.request.header("accept-encoding").is_some_and(|list| list.split(',').any(|token| token.trim() == "gzip"))
     }
 
     /// The kind that the first JSON type in `Accept` asks the answer to be converted to.

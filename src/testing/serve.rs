@@ -19,6 +19,7 @@ use super::{
     watch,
 };
 
+const GZIP_THRESHOLD: usize = 128 * 1024;
 const MAX_REQUEST_BYTES: usize = 3 * 1024 * 1024;
 
 pub(super) async fn handle<B>(server: ApiServer, request: Request<B>) -> io::Result<Response<Body>>
@@ -26,12 +27,11 @@ where
     B: http_body::Body<Data = Bytes>,
 {
     let (parts, sent) = request.into_parts();
-    let call = Call::new(&parts);
+    let call = Call::new(&parts, read(sent).await?);
     let (fault, framing, number) = {
         let mut state = server.state();
         (admit(&mut state, &call), state.framing, state.request_count)
     };
-    let sent = read(sent).await?;
     if !fault.delay.is_zero() {
         tokio::time::sleep(fault.delay).await;
     }
@@ -54,7 +54,10 @@ where
             let failure = call.param("continue").map_or_else(|| Failure::expired(wanted, current), list::expired_token);
             scripted(failure, is_watch)
         }
-        effect => route(&server, &call, &sent, effect).await.unwrap_or_else(|failure| refuse(&failure)),
+        effect => match route(&server, &call, effect).await {
+            Ok(response) if call.accepts_gzip() && !is_watch => compress_if_large(response).await?,
+            outcome => outcome.unwrap_or_else(|failure| refuse(&failure)),
+        },
     };
     for (name, value) in fault.headers {
         response.headers_mut().insert(name, value);
@@ -89,7 +92,8 @@ async fn read(body: impl http_body::Body<Data = Bytes>) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn route(server: &ApiServer, call: &Call, sent: &[u8], effect: &Effect) -> Outcome<Response<Chunks>> {
+async fn route(server: &ApiServer, call: &Call, effect: &Effect) -> Outcome<Response<Chunks>> {
+    let sent = &call.request.body;
     if sent.len() > MAX_REQUEST_BYTES {
         let message = format!("Request entity too large: limit is {MAX_REQUEST_BYTES}");
         return Err(Failure::new(413, "RequestEntityTooLarge", message).into());
@@ -123,6 +127,15 @@ async fn route(server: &ApiServer, call: &Call, sent: &[u8], effect: &Effect) ->
         }
         _ => reply(200, list::serve(server, call, &id, lag).await?),
     })
+}
+
+async fn compress_if_large(response: Response<Chunks>) -> io::Result<Response<Chunks>> {
+    let (mut parts, chunks) = response.into_parts();
+    let (is_large, chunks) = body::is_longer_than(chunks, GZIP_THRESHOLD).await?;
+    if is_large {
+        parts.headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+    Ok(Response::from_parts(parts, if is_large { body::gzip(chunks) } else { chunks }))
 }
 
 fn reply(code: u16, chunks: Chunks) -> Response<Chunks> {

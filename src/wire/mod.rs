@@ -5,14 +5,18 @@
 
 mod cutter;
 mod head;
+mod inflate;
 mod list;
+mod selector;
 mod skim;
 mod status;
 mod version;
 mod watch;
 
 pub(crate) use head::{Head, Item};
+pub(crate) use inflate::{Inflated, Inflater};
 pub(crate) use list::{ItemType, ListDecoder, ListPart, Page};
+pub(crate) use selector::name_selector;
 pub(crate) use status::{MAX_ERROR_BODY, parse_status};
 pub(crate) use version::compare_versions;
 pub(crate) use watch::{EventType, WatchDecoder, WatchPart};

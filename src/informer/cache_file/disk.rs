@@ -2,18 +2,25 @@
 
 use super::{
     format::{MAGIC, PREAMBLE_LEN, VERSION, corrupt, problem},
+    notes,
     reader::read_preamble,
 };
 use crate::error::Error;
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::{self, File, TryLockError},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
+const REJECTED_SUFFIX: &str = ".rejected";
 const TEMPORARY_SUFFIX: &str = ".tmp";
 const TEMPORARY_DIGITS: usize = 16;
+/// Where there are no locks, a temporary file of this age is taken for that of a dead process.
+const STALE_AGE: Duration = Duration::from_secs(3600);
+/// The longest count of settings, or length of a name.
+const MAX_NUMBER_LEN: usize = 10;
 
 fn failed(error: io::Error) -> Error {
     problem(error.to_string()).with_source(error)
@@ -57,59 +64,125 @@ pub(super) fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
     Ok(Some(body))
 }
 
-/// Puts what `write` writes at `path`, all or nothing. A file there whose body does not start with `binding` is kept.
+/// Puts what `write` writes at `path`, all or nothing. A file there that has other settings than `binding` is kept.
 pub(super) fn replace(
     path: &Path,
     binding: &[u8],
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
-    let name = path.file_name().ok_or_else(|| problem("the path has no file name"))?;
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let named = |suffix: &str| OsString::from_iter([name, suffix.as_ref()]);
-    remove_stale_temporaries(folder, named(".").as_encoded_bytes());
-
-    let unique = ahash::RandomState::new().hash_one(std::process::id());
-    let temporary = folder.join(named(&format!(".{unique:0TEMPORARY_DIGITS$x}{TEMPORARY_SUFFIX}")));
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create_new(true).open(&temporary).map_err(failed)?;
-    // The lock only tells other processes that the file is not stale, and not every file system has locks.
-    _ = file.try_lock();
+    let (folder, name) = split(path)?;
+    remove_stale_temporaries(folder, name);
+    let (mut file, temporary) = create_temporary(folder, name).map_err(|error| failed_to_replace(path, error))?;
     let finish = || {
         write(&mut file)?;
         file.sync_all()?;
         if exists(path)? && !is_ours(path, binding) {
-            fs::rename(path, folder.join(named(".rejected")))?;
+            // Another process may have moved it first.
+            unless_missing(fs::rename(path, beside(folder, name, REJECTED_SUFFIX)))?;
         }
         fs::rename(&temporary, path)?;
         sync_folder(folder)
     };
-    finish().inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(failed)
+    finish().inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(|error| failed_to_replace(path, error))
 }
 
-/// Whether the file, as far as it goes, starts as one of this informer does.
+/// Removes the file, and whatever else may hold its objects.
+pub(super) fn remove(path: &Path) -> Result<(), Error> {
+    let (folder, name) = split(path)?;
+    remove_stale_temporaries(folder, name);
+    unless_missing(fs::remove_file(beside(folder, name, REJECTED_SUFFIX))).map_err(failed)?;
+    unless_missing(fs::remove_file(path)).map_err(failed)
+}
+
+pub(super) fn create_folder_of(path: &Path) -> Result<(), Error> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(split(path)?.0).map_err(failed)
+}
+
+fn split(path: &Path) -> Result<(&Path, &OsStr), Error> {
+    let name = path.file_name().ok_or_else(|| problem("the path has no file name"))?;
+    Ok((path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")), name))
+}
+
+fn beside(folder: &Path, name: &OsStr, suffix: &str) -> PathBuf {
+    folder.join(OsString::from_iter([name, suffix.as_ref()]))
+}
+
+fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// A file that is itself a mount cannot be renamed over, and its folder is often not writable.
+fn failed_to_replace(path: &Path, error: io::Error) -> Error {
+    use io::ErrorKind::{CrossesDevices, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    if matches!(error.kind(), ResourceBusy | CrossesDevices | ReadOnlyFilesystem | PermissionDenied) && path.is_file() {
+        let advice =
+            "a save replaces the file, so mount the folder, writable, and not the file alone as `subPath` does";
+        return problem(format!("{error}; {advice}")).with_source(error);
+    }
+    failed(error)
+}
+
+/// Its lock tells other processes that it is not stale.
+fn create_temporary(folder: &Path, name: &OsStr) -> io::Result<(File, PathBuf)> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create_new(true);
+    loop {
+        let unique = ahash::RandomState::new().hash_one(std::process::id());
+        let path = beside(folder, name, &format!(".{unique:0TEMPORARY_DIGITS$x}{TEMPORARY_SUFFIX}"));
+        let file = options.open(&path)?;
+        // Until it is locked, another process can take it for stale. That one holds the lock while it removes it.
+        if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && path.try_exists()? {
+            return Ok((file, path));
+        }
+    }
+}
+
+/// Whether the file, as far as it goes, starts as one of this informer does, whatever its notes are.
 fn is_ours(path: &Path, binding: &[u8]) -> bool {
     let agrees = |found: &[u8], wanted: &[u8]| found.iter().zip(wanted).all(|(found, wanted)| found == wanted);
-    File::open(path).and_then(|file| read_start(&file, PREAMBLE_LEN + binding.len())).is_ok_and(|start| {
-        agrees(&start, &[&MAGIC[..], &VERSION.to_le_bytes()].concat())
-            && agrees(start.get(PREAMBLE_LEN..).unwrap_or_default(), binding)
-    })
+    let enough = PREAMBLE_LEN + binding.len() + 2 * MAX_NUMBER_LEN + notes::PREFIX.len();
+    let Ok(start) = File::open(path).and_then(|file| read_start(&file, enough)) else { return false };
+    let body = start.get(PREAMBLE_LEN..).unwrap_or_default();
+    let has_only_more_notes = || {
+        let after_settings = after_number(body).strip_prefix(after_number(binding));
+        after_settings.is_some_and(|rest| after_number(rest).starts_with(notes::PREFIX.as_bytes()))
+    };
+    agrees(&start, &[&MAGIC[..], &VERSION.to_le_bytes()].concat()) && (agrees(body, binding) || has_only_more_notes())
+}
+
+fn after_number(bytes: &[u8]) -> &[u8] {
+    bytes.iter().position(|&byte| byte < 0x80).map_or(&[], |last| &bytes[last + 1..])
 }
 
 /// Removes what killed processes have left. A failure here is no reason not to save.
-fn remove_stale_temporaries(folder: &Path, prefix: &[u8]) {
+fn remove_stale_temporaries(folder: &Path, name: &OsStr) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let middle = name.as_encoded_bytes().strip_prefix(prefix);
-        let middle = middle.and_then(|rest| rest.strip_suffix(TEMPORARY_SUFFIX.as_bytes())).unwrap_or_default();
-        if middle.len() == TEMPORARY_DIGITS
-            && middle.iter().all(u8::is_ascii_hexdigit)
+        let found = entry.file_name();
+        let middle = found.as_encoded_bytes().strip_prefix(name.as_encoded_bytes());
+        let middle = middle.and_then(|rest| rest.strip_prefix(b".")?.strip_suffix(TEMPORARY_SUFFIX.as_bytes()));
+        if middle.is_some_and(|middle| middle.len() == TEMPORARY_DIGITS && middle.iter().all(u8::is_ascii_hexdigit))
             && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && File::open(entry.path()).is_ok_and(|file| !matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+            && let Ok(file) = File::open(entry.path())
+            && lock_if_stale(&file)
         {
             _ = fs::remove_file(entry.path());
         }
+    }
+}
+
+fn lock_if_stale(file: &File) -> bool {
+    match file.try_lock() {
+        Ok(()) => true,
+        Err(TryLockError::WouldBlock) => false,
+        Err(TryLockError::Error(_)) => file
+            .metadata()
+            .and_then(|file| file.modified())
+            .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > STALE_AGE)),
     }
 }
 

@@ -3,21 +3,28 @@
 use super::{
     CacheFile,
     binding::Binding,
-    disk,
+    claim::Claim,
+    disk, folder,
     format::{Header, problem},
+    notes::Notes,
     writer,
 };
 use crate::{
     error::Error,
-    informer::pipeline::Pipeline,
+    informer::{monitor::Monitor, pipeline::Pipeline},
     listener::Hub,
     reflector::{Source, WatchOptions},
     sync::Mutex,
     time,
+    wire::Head,
 };
 use std::{
     convert::Infallible,
-    sync::Arc,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 use tokio::{sync::OwnedMutexGuard, time::Instant};
@@ -27,12 +34,19 @@ const MAX_OVERSTATED_AGE: Duration = Duration::from_secs(3600);
 
 pub(in crate::informer) struct Keeper {
     options: CacheFile,
+    path: PathBuf,
     pub(super) binding: Binding,
     pub(super) max_object_bytes: usize,
+    pub(super) is_metered: bool,
+    /// The informer has transforms or a key function, whose behaviour no file can record.
+    has_code: bool,
     is_forbidden: bool,
+    is_discarded: AtomicBool,
+    monitor: Arc<Monitor>,
     data: Mutex<Option<Data>>,
-    /// What the file is known to hold. Whoever works on the file holds this lock, until the work has really ended.
-    file: Arc<tokio::sync::Mutex<Option<Saved>>>,
+    origin: Mutex<Origin>,
+    /// Whoever works on the file holds this lock, until the work has really ended.
+    file: Arc<tokio::sync::Mutex<FileState>>,
 }
 
 /// What is known about the contents of the cache.
@@ -46,18 +60,35 @@ struct Data {
     changes: u64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Saved {
+/// What the notes of the next file are made from.
+enum Origin {
+    /// No server has confirmed the objects, so nothing more can be said of them than their file did.
+    Disk(Notes),
+    Server {
+        last_delete: Option<(String, String)>,
+    },
+}
+
+#[derive(Default)]
+struct FileState {
+    /// Held from the informer's start to its last save, unless another informer has it.
+    claim: Option<Claim>,
+    is_running: bool,
+    saved: Option<Saved>,
+}
+
+/// What the file is known to hold.
+struct Saved {
     data: Data,
     /// An object that passes to another shard leaves without counting as a change.
     objects: usize,
+    notes: Notes,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Occasion {
     Request,
-    Timer,
-    Shutdown,
+    Routine,
 }
 
 fn wall_clock() -> Duration {
@@ -70,36 +101,110 @@ impl Data {
     }
 }
 
+impl Saved {
+    /// Writing wears flash, so a newer resourceVersion or a little more freshness is no reason to.
+    fn is_as_good_as(&self, data: Data, objects: usize, notes: &Notes) -> bool {
+        let in_this_run = data.noted_at.duration_since(self.data.noted_at);
+        let overstated_age = in_this_run.max(data.confirmed.saturating_sub(self.data.confirmed));
+        let essence = |notes: &Notes| Notes { last_delete: None, ..notes.clone() };
+        (self.data.changes, self.objects, essence(&self.notes)) == (data.changes, objects, essence(notes))
+            && overstated_age < MAX_OVERSTATED_AGE
+    }
+}
+
+impl FileState {
+    fn claim(&mut self, path: &Path) -> Result<(), Error> {
+        if self.claim.is_none() {
+            let advice = "give each its own, or use `CacheFile::in_folder` and tell equal informers apart by a name";
+            let in_use = || problem(format!("another running informer saves to it: {advice}"));
+            // Whoever had it meanwhile may have replaced or removed the file.
+            (self.claim, self.saved) = (Some(Claim::take(path).ok_or_else(in_use)?), None);
+        }
+        Ok(())
+    }
+}
+
 impl Keeper {
-    pub fn new(options: CacheFile, source: &Source, watch: &WatchOptions, pipeline: &Pipeline) -> Arc<Self> {
+    pub fn new(
+        options: CacheFile,
+        (source, watch, pipeline): (&Source, &WatchOptions, &Pipeline),
+        name: Option<&str>,
+        monitor: Arc<Monitor>,
+    ) -> Arc<Self> {
         let is_secrets = source.path.starts_with("/api/") && source.path.ends_with("/secrets");
+        let binding = Binding::new(&options.cluster, source, watch, pipeline);
+        let mut path = options.path.clone();
+        path.extend(options.is_folder.then(|| folder::file_name(&binding, &source.path, name)));
         Arc::new(Self {
-            binding: Binding::new(&options.cluster, source, watch, pipeline),
+            path,
+            binding,
             max_object_bytes: watch.max_object_bytes,
+            is_metered: watch.metered,
+            has_code: pipeline.key.is_some() || !pipeline.transforms.is_empty(),
             is_forbidden: is_secrets && !options.allows_secrets,
+            is_discarded: false.into(),
             options,
+            monitor,
             data: Mutex::default(),
+            origin: Mutex::new(Origin::Server { last_delete: None }),
             file: Arc::default(),
         })
     }
 
-    /// Call it before a snapshot from the server is committed, for whoever the commit wakes.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Call it as a snapshot from the server is committed, for whoever the commit wakes.
     pub fn expect_snapshot(&self) {
         self.data.lock().get_or_insert_with(|| Data::fresh(0)).is_from_disk = false;
+        *self.origin.lock() = Origin::Server { last_delete: None };
+    }
+
+    /// Call it before a delete is applied.
+    pub fn note_delete(&self, head: &Head) {
+        if self.is_metered
+            && let Origin::Server { last_delete } = &mut *self.origin.lock()
+        {
+            *last_delete = Some((head.version().to_owned(), head.uid().to_owned()));
+        }
     }
 
     /// Call it after applying anything that shows the cache to be in step with the server.
     pub fn note_confirmed(&self, is_change: bool) {
         if let Some(data) = &mut *self.data.lock() {
+            if data.is_from_disk {
+                let origin = &mut *self.origin.lock();
+                if let Origin::Disk(notes) = origin {
+                    *origin = Origin::Server { last_delete: notes.last_delete.take() };
+                }
+            }
             *data = Data::fresh(data.changes + u64::from(is_change));
         }
     }
 
-    pub(super) async fn note_loaded(&self, header: &Header, objects: usize) {
+    pub(super) async fn note_loaded(&self, header: &Header, notes: Notes, objects: usize) {
         let mut file = self.file.lock().await;
         let confirmed = Duration::from_millis(header.confirmed_millis);
         let data = Data { confirmed, noted_at: Instant::now(), is_from_disk: true, changes: 0 };
-        (*self.data.lock(), *file) = (Some(data), Some(Saved { data, objects }));
+        *self.origin.lock() = Origin::Disk(notes.clone());
+        (*self.data.lock(), file.saved) = (Some(data), Some(Saved { data, objects, notes }));
+    }
+
+    /// Whether this informer would make the same of the server's bytes as the one that wrote these notes.
+    pub(super) fn has_same_code(&self, notes: &Notes) -> bool {
+        !self.has_code || (notes.code_version.is_some() && notes.code_version == self.options.code_version)
+    }
+
+    /// Read them after the cache: a key becomes stale before the cache's version moves past it.
+    fn notes(&self) -> Notes {
+        let last_delete = match &*self.origin.lock() {
+            Origin::Disk(notes) => return notes.clone(),
+            Origin::Server { last_delete } => last_delete.clone(),
+        };
+        let stale = || self.monitor.read(|condition| condition.stale.keys().cloned().collect());
+        let stale = if self.is_metered { stale() } else { Vec::new() };
+        Notes { code_version: self.options.code_version.clone(), last_delete, is_resumable: self.is_metered, stale }
     }
 
     pub fn disk_age(&self) -> Option<Duration> {
@@ -109,7 +214,7 @@ impl Keeper {
     }
 
     pub(super) fn explain(&self, verb: &str, error: Error) -> Error {
-        error.context(format_args!("cannot {verb} the cache file {}", self.options.path.display()))
+        error.context(format_args!("cannot {verb} the cache file {}", self.path.display()))
     }
 
     fn check_allowed(&self) -> Result<(), Error> {
@@ -119,11 +224,17 @@ impl Keeper {
         Ok(())
     }
 
-    /// The body of the file, if there is one.
-    pub(super) async fn read(&self) -> Result<Option<Vec<u8>>, Error> {
+    /// Claims the file, and returns its body if there is one. Another informer's file may be read, too.
+    pub(super) async fn open(&self) -> Result<Option<Vec<u8>>, Error> {
         self.check_allowed()?;
-        let path = self.options.path.clone();
-        blocking(self.file.clone().lock_owned().await, move |_| disk::read(&path)).await
+        let path = self.path.clone();
+        let open = move |file: &mut FileState| {
+            file.is_running = true;
+            Ok((file.claim(&path), disk::read(&path)))
+        };
+        let (claimed, body) = blocking(self.file.clone().lock_owned().await, open).await?;
+        claimed.unwrap_or_else(|error| self.monitor.report(self.explain("save", error)));
+        body
     }
 
     pub async fn save(&self, hub: &Hub) -> Result<(), Error> {
@@ -134,58 +245,96 @@ impl Keeper {
         loop {
             let period = if self.options.period.is_zero() { time::FOREVER } else { self.options.period };
             tokio::time::sleep_until(time::after(period)).await;
-            self.save_if_due(hub, Occasion::Timer).await.unwrap_or_else(|error| hub.cache.report(error));
+            self.save_if_due(hub, Occasion::Routine).await.unwrap_or_else(|error| hub.cache.report(error));
         }
     }
 
-    /// Also waits for any read or save that is under way.
+    /// Also waits for any read or save that is under way, and then leaves the file to other informers.
     pub async fn save_at_shutdown(&self, hub: &Hub) {
-        self.save_if_due(hub, Occasion::Shutdown).await.unwrap_or_else(|error| hub.cache.report(error));
+        if self.is_discarded.load(Ordering::Acquire) {
+            self.remove_now().await;
+        } else {
+            self.save_if_due(hub, Occasion::Routine).await.unwrap_or_else(|error| hub.cache.report(error));
+        }
+        let mut file = self.file.lock().await;
+        (file.claim, file.is_running) = (None, false);
+    }
+
+    /// For an informer that ends without a shutdown. Work on the file that is under way keeps the claim.
+    pub fn release(&self) {
+        if let Ok(mut file) = self.file.try_lock() {
+            (file.claim, file.is_running) = (None, false);
+        }
+    }
+
+    /// Nothing more is saved, and the shutdown removes the file.
+    pub fn discard(&self) {
+        self.is_discarded.store(true, Ordering::Release);
+    }
+
+    /// Removes the file, unless another informer is using it. A failure is reported.
+    pub async fn remove_now(&self) {
+        self.discard();
+        let path = self.path.clone();
+        let remove = move |file: &mut FileState| file.claim(&path).map_or(Ok(()), |()| disk::remove(&path));
+        if let Err(error) = blocking(self.file.clone().lock_owned().await, remove).await {
+            self.monitor.report(self.explain("remove", error));
+        }
     }
 
     async fn save_if_due(&self, hub: &Hub, occasion: Occasion) -> Result<(), Error> {
         let file = self.file.clone().lock_owned().await;
-        // Read before the snapshot is taken, so that the file never claims to be fresher than it is.
-        let data = self.check_allowed().and_then(|()| {
-            let data = hub.has_synced().then(|| *self.data.lock()).flatten();
-            data.ok_or_else(|| problem("the informer has not synced"))
-        });
-        let data = match data {
+        let data = match self.data_to_save(hub) {
             Ok(data) => data,
             Err(error) if occasion == Occasion::Request => return Err(self.explain("save", error)),
             Err(_) => return Ok(()),
         };
-        let is_good_enough = |saved: Saved| match occasion {
-            Occasion::Request => false,
-            Occasion::Shutdown => saved.data == data,
-            Occasion::Timer => {
-                (saved.data.changes, saved.objects) == (data.changes, hub.cache.len())
-                    && data.noted_at.duration_since(saved.data.noted_at) < MAX_OVERSTATED_AGE
-            }
-        };
-        if file.is_some_and(is_good_enough) {
+        let is_good_enough = |saved: &Saved| saved.is_as_good_as(data, hub.cache.len(), &self.notes());
+        if occasion == Occasion::Routine && file.saved.as_ref().is_some_and(is_good_enough) {
             return Ok(());
         }
         let (slots, resource_version) = hub.cache.versioned_snapshot();
-        let (path, binding) = (self.options.path.clone(), self.binding.clone());
-        let save = move |saved: &mut Option<Saved>| {
+        let (notes, path, is_folder) = (self.notes(), self.path.clone(), self.options.is_folder);
+        let mut binding = self.binding.clone();
+        let save = move |file: &mut FileState| {
+            file.claim(&path)?;
+            if is_folder {
+                disk::create_folder_of(&path)?;
+            }
             let (objects, confirmed_millis) = (slots.iter().count(), data.confirmed.as_millis() as u64);
+            let settings = binding.to_bytes();
+            notes.add_to(&mut binding);
             let header = Header { binding, confirmed_millis, resource_version, records: objects as u64 };
-            disk::replace(&path, &header.binding.to_bytes(), |file| {
+            disk::replace(&path, &settings, |file| {
                 writer::write(file, &header, slots.iter().map(|(_, entry)| &*entry.interned))
             })?;
-            *saved = Some(Saved { data, objects });
+            file.saved = Some(Saved { data, objects, notes });
             Ok(())
         };
         blocking(file, save).await.map_err(|error| self.explain("save", error))
+    }
+
+    /// Read it before the cache, so that the file never claims to be fresher than it is.
+    fn data_to_save(&self, hub: &Hub) -> Result<Data, Error> {
+        self.check_allowed()?;
+        if self.is_discarded.load(Ordering::Acquire) {
+            return Err(problem("the informer has been removed, and its file with it"));
+        }
+        hub.has_synced().then(|| *self.data.lock()).flatten().ok_or_else(|| problem("the informer has not synced"))
     }
 }
 
 /// Runs `work` on tokio's blocking pool. It keeps the lock to its end, even if this future is dropped.
 async fn blocking<T: Send + 'static>(
-    mut file: OwnedMutexGuard<Option<Saved>>,
-    work: impl FnOnce(&mut Option<Saved>) -> Result<T, Error> + Send + 'static,
+    mut file: OwnedMutexGuard<FileState>,
+    work: impl FnOnce(&mut FileState) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let outcome = tokio::task::spawn_blocking(move || work(&mut file)).await;
-    outcome.unwrap_or_else(|error| Err(problem("the work was cut off").with_source(error)))
+    let outcome = tokio::task::spawn_blocking(move || {
+        let outcome = work(&mut file);
+        if !file.is_running {
+            file.claim = None;
+        }
+        outcome
+    });
+    outcome.await.unwrap_or_else(|error| Err(problem("the work was cut off").with_source(error)))
 }

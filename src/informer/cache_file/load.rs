@@ -2,13 +2,61 @@
 
 use super::{
     Keeper,
+    format::problem,
+    notes::Notes,
     reader::{Reader, Record},
 };
 use crate::{
     error::Error,
     informer::mirror::{MIN_WORK, Mirror, WORK_PER_TURN},
+    object::Interned,
+    reflector::{Inheritance, Sizes, Witness},
+    wire::compare_versions,
 };
+use std::cmp::Ordering;
 use tokio::task::yield_now;
+
+/// This many of the file's objects are measured, to estimate what a list would cost.
+const MEASURED_OBJECTS: usize = 16;
+
+/// What is learnt about the objects as they are loaded.
+#[derive(Default)]
+struct Survey {
+    objects: usize,
+    sizes: Sizes,
+    newest: Option<Interned>,
+}
+
+impl Survey {
+    fn note(&mut self, object: &Interned, is_as_sent: bool) {
+        if is_as_sent && self.objects < MEASURED_OBJECTS {
+            self.sizes.note(&object.json());
+        }
+        self.objects += 1;
+        if self.newest.as_ref().is_none_or(|newest| is_later(object.version(), newest.version())) {
+            self.newest = Some(object.clone());
+        }
+    }
+
+    /// The last change that is known to have happened up to `saved_version`.
+    fn witness(&self, notes: &Notes, saved_version: &str) -> Option<Witness> {
+        let write = self.newest.as_ref().map(|newest| Witness {
+            version: newest.version().to_owned(),
+            uid: newest.uid().into_owned(),
+            is_delete: false,
+        });
+        let delete = notes.last_delete.clone().map(|(version, uid)| Witness { version, uid, is_delete: true });
+        let is_last = |delete: &Witness| {
+            !is_later(&delete.version, saved_version)
+                && write.as_ref().is_none_or(|write| is_later(&delete.version, &write.version))
+        };
+        delete.filter(is_last).or(write)
+    }
+}
+
+fn is_later(version: &str, other: &str) -> bool {
+    compare_versions(version, other) == Some(Ordering::Greater)
+}
 
 impl Mirror {
     /// Whatever is wrong with the file is reported, and leaves the store empty and unsynced.
@@ -23,14 +71,40 @@ impl Mirror {
     }
 
     async fn load(&mut self, keeper: &Keeper) -> Result<(), Error> {
-        let Some(body) = keeper.read().await? else { return Ok(()) };
-        let (header, mut reader) = Reader::new(&body, keeper.max_object_bytes)?;
+        let Some(body) = keeper.open().await? else { return Ok(()) };
+        let (mut header, reader) = Reader::new(&body, keeper.max_object_bytes)?;
+        let notes = Notes::take_from(&mut header.binding);
         keeper.binding.check(&header.binding)?;
-        let (mut objects, mut work) = (0, 0);
+        let survey = self.stage_records(reader, keeper).await?;
+        drop(body);
+        for key in &notes.stale {
+            let refused = || problem("its latest version had been refused when the cache file was saved").with_key(key);
+            self.staged_stale.entry(key.clone()).or_insert_with(refused);
+        }
+        // A watch would never bring a refused version again, while a list of metadata shows it as changed.
+        let can_resume = notes.is_resumable && self.staged_stale.is_empty();
+        let version = header.resource_version.clone();
+        let witness = survey.witness(&notes, &version).filter(|_| can_resume);
+        let is_trusted = keeper.is_metered && keeper.has_same_code(&notes);
+        keeper.note_loaded(&header, notes, survey.objects).await;
+        self.commit(&version, false).await;
+        if is_trusted {
+            let resume_at = witness.map(|witness| (version, witness));
+            self.driver.inherit(Inheritance { objects: survey.objects as u64, sizes: survey.sizes, resume_at });
+        } else {
+            // A server's cache could be older than the file, and the store must not move back in time.
+            self.driver.require_latest();
+        }
+        Ok(())
+    }
+
+    async fn stage_records(&mut self, mut reader: Reader<'_>, keeper: &Keeper) -> Result<Survey, Error> {
+        let (mut survey, mut work) = (Survey::default(), 0);
         while let Some(record) = reader.next(&self.interner)? {
             match record {
                 Record::Object(object) => {
-                    (objects, work) = (objects + 1, work + object.json_len().max(MIN_WORK));
+                    work += object.json_len().max(MIN_WORK);
+                    survey.note(&object, !self.pipeline.rewrites());
                     self.publisher.writer().stage(object);
                 }
                 Record::Refused(key, error) => {
@@ -45,12 +119,6 @@ impl Mirror {
                 yield_now().await;
             }
         }
-        drop(reader);
-        drop(body);
-        keeper.note_loaded(&header, objects).await;
-        self.commit(&header.resource_version, false).await;
-        // A server's cache could be older than the file, and the store must not move back in time.
-        self.driver.require_latest();
-        Ok(())
+        Ok(survey)
     }
 }

@@ -1,15 +1,20 @@
 //! Warm start: saves the cache to a file, and starts from it. `docs/file-format.md` defines the file.
 
 mod binding;
+mod claim;
 mod disk;
+mod folder;
 mod format;
 mod keeper;
 mod load;
+mod notes;
 #[cfg(any(fuzzing, test))]
+#[path = "../../../tests/common/cache_file_oracle.rs"]
 pub(crate) mod oracle;
 mod reader;
 mod writer;
 
+pub(super) use folder::is_folder_file;
 pub(super) use keeper::Keeper;
 
 use std::{path::PathBuf, time::Duration};
@@ -26,26 +31,49 @@ use std::{path::PathBuf, time::Duration};
 /// let nodes = Informer::builder(api).cache_file(CacheFile::new("/var/lib/agent/nodes.cache", "factory-7")).spawn();
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CacheFile {
     path: PathBuf,
+    is_folder: bool,
+    code_version: Option<String>,
     cluster: String,
     period: Duration,
     allows_secrets: bool,
 }
 
 impl CacheFile {
-    /// A file at `path`, in a folder that exists. Every informer needs its own.
+    /// A file at `path`, in a folder that exists. Every informer needs its own: while one is running, another in the
+    /// same process may start from the file, but reports an error and does not save to it.
     ///
     /// `cluster_name` is any text that tells this cluster from the others that the program might be pointed at. A file
     /// is loaded only under the name, resource, namespace, selectors, pruning and shard that it was saved with.
     pub fn new(path: impl Into<PathBuf>, cluster_name: impl Into<String>) -> Self {
         Self {
             path: path.into(),
+            is_folder: false,
+            code_version: None,
             cluster: cluster_name.into(),
             period: Duration::from_secs(300),
             allows_secrets: false,
         }
+    }
+
+    /// A file of its own for each informer that is given this, in `folder`, which is made if it is missing.
+    ///
+    /// The file is named by all that [`new`](Self::new) lists, and by the informer's
+    /// [name](crate::InformerBuilder::name). So it suits the settings of a whole factory.
+    pub fn in_folder(folder: impl Into<PathBuf>, cluster_name: impl Into<String>) -> Self {
+        Self { is_folder: true, ..Self::new(folder, cluster_name) }
+    }
+
+    /// Names the present behaviour of the informer's transforms and key function. Change it whenever they change; the
+    /// program's version will do.
+    ///
+    /// A [metered](crate::InformerBuilder::metered) informer that has any of those keeps the file's objects only if
+    /// they were saved under the same text. Otherwise it serves them until a whole list has replaced them.
+    #[must_use]
+    pub fn code_version(self, version: impl Into<String>) -> Self {
+        Self { code_version: Some(version.into()).filter(|version| !version.is_empty()), ..self }
     }
 
     /// How often to save, if anything has changed. The default is 5 minutes. With zero, the cache is saved only at

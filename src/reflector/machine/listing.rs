@@ -1,6 +1,6 @@
 //! One list in progress, page by page: where it goes on, and whether it will ever end.
 
-use super::repeats::Repeats;
+use super::{difference::Comparison, repeats::Repeats};
 use crate::wire::{EventType, Item, Page};
 
 pub(super) const MAX_OBJECTS: u64 = 10_000_000;
@@ -14,6 +14,8 @@ const MAX_THIN_PAGES: u32 = 1000;
 pub(super) struct Listing {
     /// Asks for everything in one response, whatever the page size.
     pub is_unpaged: bool,
+    /// Set if the list is one of metadata.
+    pub comparison: Option<Comparison>,
     /// What the request in flight asks for.
     pub asked_version: String,
     pub asked_limit: u32,
@@ -75,6 +77,10 @@ impl Listing {
         if self.token().is_some() {
             self.repeats.note(EventType::Added, item);
         }
+    }
+
+    pub fn objects(&self) -> u64 {
+        self.objects
     }
 
     pub fn is_past_object_limit(&self) -> bool {

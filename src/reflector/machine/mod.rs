@@ -12,16 +12,21 @@
 //! | From | To | When |
 //! |---|---|---|
 //! | `Stream` | `List` | It is refused, ignored or too slow |
-//! | `Stream`, `List` | `Watch` | The snapshot is complete |
+//! | `List` | `Fetch` | A list of metadata has shown which objects the receiver lacks |
+//! | `Stream`, `List`, `Fetch` | `Watch` | The snapshot is complete |
 //! | `Watch` | `Check` | The connection was lost, so the server may have been replaced |
 //! | `Check` | `Watch` | The server is not behind the receiver |
+//! | `Fetch` | `List` | A whole list is cheaper or safer |
 //! | `Watch`, `Check` | `Stream`, `List` | The receiver's version is of no more use |
 
 mod backoff;
+mod difference;
 mod listing;
 mod page_size;
 mod position;
 mod repeats;
+mod replay;
+mod sizes;
 mod snapshots;
 mod strategy;
 #[cfg(test)]
@@ -29,10 +34,15 @@ mod tests;
 mod watchdog;
 mod watching;
 
+pub(super) use difference::Purpose;
+pub(crate) use replay::{Inheritance, Witness};
+pub(crate) use sizes::Sizes;
+
 use super::{
     WatchOptions,
     ending::Ending,
     failure::{self, Cause, During, Failure, Interruption},
+    pulse::Sort,
     receiver::Notice,
     request::Request,
 };
@@ -41,8 +51,10 @@ use crate::{
     wire::{EventType, Item, Page},
 };
 use backoff::Backoff;
+use difference::{Comparison, Differences, Fetching};
 use listing::Listing;
 use position::Position;
+use replay::Replay;
 use snapshots::Stream;
 use std::{collections::VecDeque, time::Duration};
 use strategy::{Strategy, Streaming};
@@ -59,10 +71,13 @@ const HOPELESS_RETRY: Duration = Duration::from_secs(3);
 
 pub(super) enum Output {
     Send(Request),
+    /// Send these a few at a time. Together they count as one request.
+    Fetch(Vec<Request>),
     /// Stop reading the request in flight.
     Close,
     /// Find out, beside the streaming list in flight, whether the server knows its parameters at all.
     TestStreaming,
+    Count(Sort),
     Notify(Notice),
 }
 
@@ -79,6 +94,7 @@ pub(super) enum Role {
 enum Stage {
     Stream(Stream),
     List(Box<Listing>),
+    Fetch(Box<Fetching>),
     /// Asks whether the server has been restored to an older version.
     Check {
         is_consistent: bool,
@@ -122,6 +138,8 @@ pub(super) struct Machine {
     strategy: Strategy,
     watches: Watches,
     restores: RestoreCheck,
+    differences: Differences,
+    replay: Option<Replay>,
     rng: fastrand::Rng,
     outputs: VecDeque<Output>,
 }
@@ -138,6 +156,8 @@ impl Machine {
             strategy: Strategy::new(&options, is_uncached),
             watches: Watches::default(),
             restores: RestoreCheck::default(),
+            differences: Differences::default(),
+            replay: None,
             rng,
             outputs: VecDeque::new(),
             options,
@@ -158,7 +178,10 @@ impl Machine {
     pub fn poll_timeout(&self) -> Option<Duration> {
         match &self.watchdog {
             Some(watchdog) => {
-                [watchdog.poll_timeout(), self.streaming_test_at(), self.caught_up_at()].into_iter().flatten().min()
+                [watchdog.poll_timeout(), self.streaming_test_at(), self.caught_up_at(), self.witness_due_at()]
+                    .into_iter()
+                    .flatten()
+                    .min()
             }
             None => Some(self.pause.backoff_until.max(self.pause.floor_until)),
         }
@@ -182,6 +205,7 @@ impl Machine {
         match watchdog.handle_timeout(now) {
             Some(Alarm::GiveUp(ending, time)) => self.handle_end((ending, Cause::Own(timeout(time))), now),
             Some(Alarm::Slow(time)) => self.notify(Notice::Slow(timeout(time).context("still waiting"))),
+            None if self.witness_due_at().is_some_and(|at| at <= now) => self.doubt_history(),
             None if self.caught_up_at().is_some_and(|at| at <= now) => self.report_caught_up(),
             None => self.test_streaming_if_due(now),
         }
@@ -195,22 +219,40 @@ impl Machine {
                 Request::Stream { version, timeout: self.watch_timeout(Duration::ZERO) }
             }
             Stage::List(listing) => {
-                let (version, limit) = self.strategy.page(&self.options, self.position.version(), listing);
+                if listing.token().is_none() {
+                    self.differences.is_trusted &= !self.watches.is_relist_due(&self.options, now);
+                    let is_difference = self.differences.is_worthwhile(strategy::ceiling(&self.options));
+                    listing.comparison = is_difference.then(Comparison::default);
+                }
+                let (is_metadata, sizes) = (listing.comparison.is_some(), &self.differences.sizes);
+                let (version, limit) = self.strategy.page(&self.options, self.position.version(), listing, sizes);
                 listing.note_request(version, limit);
-                Request::List { version: version.to_owned(), limit, token: listing.token().unwrap_or_default().into() }
+                let token = listing.token().unwrap_or_default().into();
+                Request::List { version: version.to_owned(), limit, token, is_metadata }
+            }
+            Stage::Fetch(fetching) => {
+                let requests = Self::fetch_requests(fetching);
+                self.guard(&requests[0], now);
+                // Each has its own headers, so that only silence on all of them can be timed.
+                self.watch_over(|watchdog| watchdog.note_headers(now));
+                return self.outputs.push_back(Output::Fetch(requests));
             }
             &mut Stage::Check { is_consistent } => Request::CurrentVersion { is_consistent },
             Stage::Watch => {
                 self.watches.began_at = self.position.mark();
-                let timeout = self.watch_timeout(now.saturating_sub(self.watches.snapshot_at));
-                Request::Watch { version: self.position.resume(), timeout }
+                let timeout = self.watch_timeout(now.saturating_sub(self.watches.whole_snapshot_at));
+                Request::Watch { version: self.start_replay().unwrap_or_else(|| self.position.resume()), timeout }
             }
         };
+        self.guard(&request, now);
+        self.outputs.push_back(Output::Send(request));
+    }
+
+    fn guard(&mut self, request: &Request, now: Duration) {
         let (is_untried, leniency) =
             (self.strategy.streaming == Streaming::Untried, 1 << self.timeouts.min(MAX_DOUBLINGS));
-        self.watchdog = Some(Watchdog::new(&request, is_untried, self.options.response_timeout, leniency, now));
+        self.watchdog = Some(Watchdog::new(request, is_untried, self.options.response_timeout, leniency, now));
         self.pause.is_waived = false;
-        self.outputs.push_back(Output::Send(request));
     }
 
     /// Ends the watch in time for the next periodic relist, given how old the snapshot is.
@@ -232,7 +274,7 @@ impl Machine {
             }
             Stage::List(listing) if listing.token().is_none() => self.notify(Notice::SnapshotStart),
             Stage::Watch => self.watch_accepted(),
-            Stage::List(_) | Stage::Check { .. } => {}
+            Stage::List(_) | Stage::Fetch(_) | Stage::Check { .. } => {}
         }
     }
 
@@ -263,7 +305,7 @@ impl Machine {
         match &self.stage {
             Stage::Watch => self.position.expects_repeats(),
             Stage::List(listing) => listing.expects_repeats(),
-            Stage::Stream(_) | Stage::Check { .. } => false,
+            Stage::Stream(_) | Stage::Fetch(_) | Stage::Check { .. } => false,
         }
     }
 
@@ -272,7 +314,7 @@ impl Machine {
         let is_repeat = match &mut self.stage {
             Stage::Watch => self.position.is_repeat(kind, item),
             Stage::List(listing) => listing.is_repeat(item),
-            Stage::Stream(_) | Stage::Check { .. } => false,
+            Stage::Stream(_) | Stage::Fetch(_) | Stage::Check { .. } => false,
         };
         if is_repeat {
             self.handle_skipped(item.head.key(), now);
@@ -286,14 +328,20 @@ impl Machine {
             Stage::Stream(_) => _ = self.streamed(EventType::Added, now),
             Stage::List(_) => _ = self.listed(key, now),
             Stage::Watch => self.handle_progress(),
-            Stage::Check { .. } => {}
+            Stage::Fetch(_) | Stage::Check { .. } => {}
         }
     }
 
     /// An object of the collection, whether or not the receiver can read it. A listed one counts as added.
     pub fn handle_object(&mut self, kind: EventType, item: &Item, now: Duration) -> Role {
+        if self.replay.is_some() && !self.is_replayed(item.head.version()) && !self.pass_replay() {
+            return Role::Void;
+        }
         match &mut self.stage {
             Stage::Watch => {
+                if self.options.metered {
+                    self.differences.note_change(kind, item);
+                }
                 self.position.note_event(kind, item);
                 self.handle_progress();
                 self.report_if_caught_up();
@@ -302,9 +350,12 @@ impl Machine {
             Stage::Stream(_) => self.streamed(kind, now),
             Stage::List(listing) => {
                 listing.note_passed(item);
+                if self.options.metered && listing.comparison.is_none() {
+                    self.differences.sizes.note_item(item);
+                }
                 self.listed(item.head.key(), now)
             }
-            Stage::Check { .. } => Role::Void,
+            Stage::Fetch(_) | Stage::Check { .. } => Role::Void,
         }
     }
 
@@ -315,7 +366,7 @@ impl Machine {
     pub fn handle_bookmark(&mut self, version: String, ends_initial_events: bool, now: Duration) {
         if self.is_watching() {
             self.handle_progress();
-            if self.position.note_bookmark(&version) {
+            if self.replay_bookmark(&version) && self.position.note_bookmark(&version) {
                 self.notify(Notice::Bookmark { version });
                 self.report_if_caught_up();
             }
@@ -340,22 +391,30 @@ impl Machine {
             self.pause.floor_until = now + retry_after.min(MAX_RETRY_AFTER).mul_f64(1.0 + self.rng.f64() / 4.0);
         }
         let during = match self.stage {
-            Stage::List(_) => During::List,
+            Stage::List(_) | Stage::Fetch(_) => During::List,
             Stage::Stream(_) | Stage::Watch if watchdog.is_answered() => During::Watch,
             _ => During::WatchStart,
         };
         let severity = match self.stage {
             Stage::Stream(_) => self.stream_ended(ending, &watchdog, now),
-            Stage::List(_) => self.list_failed(ending, &watchdog, now),
+            Stage::List(_) => {
+                self.comparison_failed(ending).unwrap_or_else(|| self.list_failed(ending, &watchdog, now))
+            }
+            Stage::Fetch(_) => self.fetch_failed(ending, now),
             Stage::Check { .. } => self.check_failed(ending, now),
-            Stage::Watch => self.watch_ended(ending, &watchdog, now),
+            Stage::Watch => {
+                self.replay_ended(ending, &watchdog, now).unwrap_or_else(|| self.watch_ended(ending, &watchdog, now))
+            }
         };
         if severity == Severity::NotWatchable {
             cause = failure::not_watchable(cause, self.watches.list_had_no_version);
         }
         if severity != Severity::None {
             self.watches.recovery = Some(Recovery::default());
-            let keeps_snapshot = matches!(&self.stage, Stage::List(listing) if listing.token().is_some());
+            let keeps_snapshot = match &self.stage {
+                Stage::List(listing) => listing.token().is_some(),
+                stage => matches!(stage, Stage::Fetch(_)),
+            };
             let is_routine = severity == Severity::Routine;
             self.notify(Notice::Failed(Failure { cause, during, is_routine, keeps_snapshot }));
         }
@@ -389,6 +448,16 @@ impl Machine {
         self.close();
         self.require_latest();
         self.back_off(now);
+    }
+
+    /// Command: the receiver keeps its objects, so on a metered link it can be told only the difference.
+    pub fn allow_differences(&mut self) {
+        self.differences.is_possible = self.options.metered;
+    }
+
+    /// The response in flight is compressed.
+    pub fn handle_compressed(&mut self) {
+        self.strategy.server_compresses = true;
     }
 
     /// Command: the next snapshot is a consistent read, whatever the options say. No request may be in flight.

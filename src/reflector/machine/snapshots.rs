@@ -13,6 +13,7 @@ use crate::{
     reflector::{
         ending::{Class, Ending},
         failure,
+        pulse::Sort,
         receiver::Notice,
     },
     wire::{EventType, Page},
@@ -50,6 +51,7 @@ impl Stream {
 impl Machine {
     pub(super) fn start_snapshot(&mut self) {
         self.restores.note_snapshot_start();
+        self.replay = None;
         self.strategy.broken_streams = self.strategy.broken_streams.min(BROKEN_STREAMS_BEFORE_LIST - 1);
         match self.strategy.streaming {
             Streaming::Useless => self.start_list(),
@@ -112,7 +114,7 @@ impl Machine {
         self.strategy.last_was_paged = false;
         self.watch_over(|watchdog| watchdog.note_end_marker(now));
         self.handle_progress();
-        self.snapshot_completed(version, now);
+        self.whole_snapshot_completed(version, now);
     }
 
     pub(super) fn stream_ended(&mut self, ending: Ending, watchdog: &Watchdog, now: Duration) -> Severity {
@@ -232,14 +234,19 @@ impl Machine {
         self.strategy.is_uncached |= listing.asked_version == "0" && !page.next_token.is_empty();
         self.strategy.note_page(&self.options, listing, watchdog.link_time());
         self.backoff.forgive(listing.failures);
-        let turn = listing.turn(page);
+        let (turn, objects) = (listing.turn(page), listing.objects());
+        let comparison = listing.comparison.take_if(|_| matches!(turn, Turn::Complete { .. }));
         self.handle_progress();
         match turn {
             Turn::NextPage => _ = self.close(),
             Turn::Endless(problem) => self.handle_end(failure::malformed(problem), now),
             Turn::Complete { version } => {
                 self.close();
-                self.snapshot_completed(version, now);
+                if let Some(comparison) = comparison {
+                    return self.start_fetching(comparison, objects, version);
+                }
+                self.differences.note_snapshot(objects);
+                self.whole_snapshot_completed(version, now);
                 self.poll_if_unwatchable(now);
             }
         }
@@ -284,11 +291,17 @@ impl Machine {
         if keeps_earlier_pages && has_brought_objects { Severity::Routine } else { Severity::Error }
     }
 
-    fn snapshot_completed(&mut self, version: String, now: Duration) {
+    fn whole_snapshot_completed(&mut self, version: String, now: Duration) {
+        self.watches.whole_snapshot_at = now;
+        self.outputs.push_back(Output::Count(Sort::Whole));
+        self.snapshot_completed(version);
+    }
+
+    pub(super) fn snapshot_completed(&mut self, version: String) {
         self.report_restore(&version);
         self.position.note_snapshot(&version);
         self.strategy.note_complete();
-        self.watches.note_snapshot(&self.position, now);
+        self.watches.note_snapshot(&self.position);
         (self.stage, self.timeouts) = (Stage::Watch, 0);
         self.notify(Notice::SnapshotEnd { version });
     }

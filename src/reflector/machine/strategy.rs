@@ -4,6 +4,7 @@ use super::{
     listing::Listing,
     page_size::{PAGE_TIME, PageSize},
     position::is_place,
+    sizes::Sizes,
 };
 use crate::reflector::WatchOptions;
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub(super) struct Strategy {
     pub must_not_page: bool,
     /// The receiver takes so long over each object that pages are read ahead of it.
     pub is_receiver_slow: bool,
+    pub server_compresses: bool,
     pub last_was_paged: bool,
     pub page_size: PageSize,
     /// Lists that have broken off or timed out since the last complete page.
@@ -44,14 +46,17 @@ pub(super) struct Strategy {
 
 impl Strategy {
     pub fn new(options: &WatchOptions, is_uncached: bool) -> Self {
+        // Servers do not compress a streaming list.
+        let may_stream = options.streaming && options.bookmarks && !options.metered;
         Self {
-            streaming: if options.streaming && options.bookmarks { Streaming::Untried } else { Streaming::Useless },
+            streaming: if may_stream { Streaming::Untried } else { Streaming::Useless },
             broken_streams: 0,
             needs_latest: false,
             is_uncached,
             must_page: false,
             must_not_page: false,
             is_receiver_slow: false,
+            server_compresses: false,
             last_was_paged: false,
             page_size: PageSize::new(),
             broken_lists: 0,
@@ -70,15 +75,26 @@ impl Strategy {
     }
 
     /// The version and the limit for the next page of `listing`.
-    pub fn page<'a>(&mut self, options: &WatchOptions, current: &'a str, listing: &Listing) -> (&'a str, u32) {
-        let limit = self.page_size.cap(ceiling(options));
+    pub fn page<'a>(
+        &mut self,
+        options: &WatchOptions,
+        current: &'a str,
+        listing: &Listing,
+        sizes: &Sizes,
+    ) -> (&'a str, u32) {
+        let mut limit = self.page_size.cap(ceiling(options));
+        // A page that is too small to be compressed takes longer than a larger one, and the next would shrink again.
+        if self.server_compresses && self.broken_lists <= 1 {
+            limit = limit.max(sizes.smallest_compressed_page(listing.comparison.is_some()).min(ceiling(options)));
+        }
         if listing.token().is_some() {
             return ("", limit);
         }
         self.link_time = Duration::ZERO;
         let version = self.version(options, current);
         // A relist comes from the server's cache only if it is unpaged.
-        let wants_pages = options.page_size.map_or(!is_place(version) || self.is_uncached, |size| size > 0);
+        let wants_pages =
+            options.page_size.map_or(!is_place(version) || self.is_uncached || options.metered, |size| size > 0);
         if listing.is_unpaged || !(wants_pages || self.must_page) {
             (version, 0)
         } else if is_place(version) || self.must_page {
@@ -124,6 +140,6 @@ impl Strategy {
     }
 }
 
-fn ceiling(options: &WatchOptions) -> u32 {
+pub(super) fn ceiling(options: &WatchOptions) -> u32 {
     options.page_size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE)
 }

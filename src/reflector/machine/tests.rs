@@ -68,7 +68,9 @@ impl Run {
             self.log.push(match output {
                 Output::Send(Request::Stream { version, .. }) => format!("stream{}", at(&version)),
                 Output::Send(Request::Watch { version, .. }) => format!("watch{}", at(&version)),
-                Output::Send(Request::List { version, limit, token }) => format!("list{}/{limit}{token}", at(&version)),
+                Output::Send(Request::List { version, limit, token, .. }) => {
+                    format!("list{}/{limit}{token}", at(&version))
+                }
                 Output::Send(Request::CurrentVersion { is_consistent }) => {
                     ["check", "recheck"][is_consistent as usize].into()
                 }
@@ -76,7 +78,8 @@ impl Run {
                 Output::Notify(Notice::SnapshotEnd { .. }) => "SYNCED".into(),
                 Output::Notify(Notice::Slow(_)) => "SLOW".into(),
                 Output::Notify(Notice::Failed(failure)) => if failure.is_routine { "ROUTINE" } else { "ERROR" }.into(),
-                Output::Close | Output::Notify(_) => continue,
+                Output::Fetch(requests) => format!("fetch*{}", requests.len()),
+                Output::Send(Request::Object { .. }) | Output::Close | Output::Count(_) | Output::Notify(_) => continue,
             });
         }
     }

@@ -76,7 +76,7 @@ impl Watchdog {
             Request::List { version, .. } if super::position::is_place(version) => {
                 (Body::Page, Duration::ZERO, PATIENCE * leniency)
             }
-            Request::List { .. } | Request::CurrentVersion { .. } => {
+            Request::List { .. } | Request::Object { .. } | Request::CurrentVersion { .. } => {
                 (Body::Page, Duration::ZERO, LIST_PATIENCE * leniency)
             }
         };

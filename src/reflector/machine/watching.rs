@@ -9,6 +9,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     reflector::{
+        WatchOptions,
         ending::{Class, Ending},
         failure::{Cause, During, Failure},
         receiver::Notice,
@@ -33,7 +34,7 @@ const FALSE_ALARMS_BEFORE_NO_CHECKS: u8 = 2;
 /// The watches since the last snapshot.
 #[derive(Default)]
 pub(super) struct Watches {
-    pub snapshot_at: Duration,
+    pub whole_snapshot_at: Duration,
     /// Where the latest one began.
     pub began_at: Mark,
     pub list_had_no_version: bool,
@@ -55,9 +56,14 @@ pub(super) struct Recovery {
 }
 
 impl Watches {
-    pub fn note_snapshot(&mut self, position: &Position, now: Duration) {
+    pub fn note_snapshot(&mut self, position: &Position) {
         let (began_at, list_had_no_version) = (position.mark(), position.version().is_empty());
-        *self = Self { snapshot_at: now, began_at, list_had_no_version, is_polled: self.is_polled, ..Self::default() };
+        let Self { whole_snapshot_at, is_polled, .. } = *self;
+        *self = Self { whole_snapshot_at, began_at, list_had_no_version, is_polled, ..Self::default() };
+    }
+
+    pub fn is_relist_due(&self, options: &WatchOptions, now: Duration) -> bool {
+        options.relist_period.is_some_and(|period| now.saturating_sub(self.whole_snapshot_at) >= period)
     }
 }
 
@@ -98,6 +104,8 @@ impl Machine {
             self.watches.recovery = Some(Recovery { server_version });
         } else if was_consistent {
             self.restores.suspected_at = Some(self.position.version().to_owned());
+            // A restored server hands out the same versions again.
+            self.differences.is_trusted = false;
             self.require_latest();
         } else {
             self.stage = Stage::Check { is_consistent: true };
@@ -154,6 +162,7 @@ impl Machine {
         if let Some(Recovery { server_version: Some(goal) }) = &self.watches.recovery
             && compare_versions(self.position.version(), goal).is_some_and(Ordering::is_ge)
             && !self.position.may_lack_siblings()
+            && self.replay.is_none()
         {
             self.report_caught_up();
         }
@@ -161,7 +170,7 @@ impl Machine {
 
     pub(super) fn caught_up_at(&self) -> Option<Duration> {
         let (recovery, watchdog) = (self.watches.recovery.as_ref()?, self.watchdog.as_ref()?);
-        let answered_at = watchdog.answered_at().filter(|_| self.is_watching())?;
+        let answered_at = watchdog.answered_at().filter(|_| self.is_watching() && !self.awaits_witness())?;
         let at_the_latest = recovery.server_version.is_none().then(|| answered_at + MAX_CATCH_UP_TIME);
         watchdog.quiet_since().map(|since| since + QUIET_TIME).into_iter().chain(at_the_latest).min()
     }
@@ -183,7 +192,7 @@ impl Machine {
     }
 
     fn relist_if_due(&mut self, now: Duration) {
-        if self.options.relist_period.is_some_and(|period| now.saturating_sub(self.watches.snapshot_at) >= period) {
+        if self.watches.is_relist_due(&self.options, now) {
             self.require_latest();
         }
     }
@@ -246,7 +255,7 @@ impl Machine {
         }
         self.relist_if_due(now);
         // A proxy that holds the whole response back leaves no pause to be noticed.
-        if is_clean && !is_fruitless && self.watches.recovery.is_some() {
+        if is_clean && !is_fruitless && self.watches.recovery.is_some() && !self.awaits_witness() {
             self.report_caught_up();
         }
         if is_fruitless {

@@ -50,7 +50,7 @@ pub fn check_cache_file(file: &[u8]) -> bool {
 
 #[test]
 fn mutated_files_never_panic_and_those_that_load_survive_a_save() {
-    let good = include_bytes!("../../../tests/api/warm_start/version-1.cache");
+    let good = include_bytes!("../api/warm_start/version-1.cache");
     assert!(check_cache_file(good));
     let mut rng = fastrand::Rng::with_seed(1);
     let mut mutant = || {

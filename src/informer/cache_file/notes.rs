@@ -1,0 +1,50 @@
+//! What a file says about its objects, for an informer that wants to go on from them without a list.
+//!
+//! Notes are stored after the settings and in their form, but a file is of use whatever its notes are.
+
+use super::binding::Binding;
+
+pub(super) const PREFIX: &str = "writer.";
+const CODE_VERSION: &str = "writer.codeVersion";
+const LAST_DELETE: &str = "writer.lastDelete";
+const RESUMABLE: &str = "writer.resumable";
+const STALE: &str = "writer.stale";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Notes {
+    /// The user's name for the transforms and the key function that made the objects.
+    pub code_version: Option<String>,
+    /// The resourceVersion and the UID of the last delete that was applied, if one was since the last snapshot.
+    pub last_delete: Option<(String, String)>,
+    /// The writer has noted every stale key, so that the rest is complete for the file's resourceVersion.
+    pub is_resumable: bool,
+    pub stale: Vec<String>,
+}
+
+impl Notes {
+    /// Takes the notes out of a file's settings. Those that it does not know are dropped.
+    pub fn take_from(binding: &mut Binding) -> Self {
+        let mut notes = Self::default();
+        for (name, value) in binding.0.extract_if(.., |(name, _)| name.starts_with(PREFIX)) {
+            match &*name {
+                CODE_VERSION => notes.code_version = Some(value),
+                LAST_DELETE => notes.last_delete = value.split_once(' ').map(|(at, uid)| (at.into(), uid.into())),
+                RESUMABLE => notes.is_resumable = true,
+                STALE => notes.stale.push(value),
+                _ => {}
+            }
+        }
+        notes
+    }
+
+    pub fn add_to(&self, binding: &mut Binding) {
+        let mut add = |name: &str, value: String| binding.0.push((name.to_owned(), value));
+        self.code_version.iter().for_each(|version| add(CODE_VERSION, version.clone()));
+        self.last_delete.iter().for_each(|(version, uid)| add(LAST_DELETE, format!("{version} {uid}")));
+        if self.is_resumable {
+            add(RESUMABLE, "true".into());
+        }
+        self.stale.iter().for_each(|key| add(STALE, key.clone()));
+        debug_assert!(binding.0.is_sorted());
+    }
+}
