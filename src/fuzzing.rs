@@ -5,7 +5,7 @@ pub use crate::informer::cache_file::oracle::check_cache_file;
 
 use crate::{
     json::{self, Paths, Selection},
-    wire::{EventType, Item, ItemType, ListDecoder, ListPart, WatchDecoder, WatchPart},
+    wire::{EventType, Inflated, Inflater, Item, ItemType, ListDecoder, ListPart, WatchDecoder, WatchPart},
 };
 use bytes::Bytes;
 
@@ -86,4 +86,20 @@ pub fn list(frames: &[&[u8]], max_object: usize) -> Vec<Part> {
 /// What `InformerBuilder::retain` keeps, or else what `InformerBuilder::prune` does.
 pub fn prune(json: &[u8], paths: Paths, keeps_paths: bool) -> Option<Vec<u8>> {
     json::prune(json, &if keeps_paths { Selection::Only(paths) } else { Selection::Except(paths) })
+}
+
+/// What a gzipped body inflates to, if it is complete and its checksum is right.
+pub fn inflate(frames: &[&[u8]]) -> Option<Vec<u8>> {
+    let (mut inflater, mut frames, mut text) = (Inflater::new(), frames.iter(), Vec::new());
+    loop {
+        match inflater.next() {
+            Inflated::Piece(piece) => text.extend_from_slice(&piece),
+            Inflated::NeedsFrame => match frames.next() {
+                Some(frame) => inflater.push(Bytes::copy_from_slice(frame)),
+                None => inflater.finish(),
+            },
+            Inflated::Verified => return Some(text),
+            Inflated::Truncated | Inflated::Corrupt(_) => return None,
+        }
+    }
 }

@@ -260,6 +260,9 @@ impl Driver {
             budget.made_progress();
             if let Ok(frame) = &frame {
                 self.pulse.note_received(frame.len());
+                if self.link.response.as_mut().is_some_and(|response| response.has_become_large(frame.len())) {
+                    self.machine.handle_large_response();
+                }
                 self.note_heard();
                 self.machine.handle_bytes(self.read_at);
             }

@@ -16,6 +16,8 @@ use std::{
 
 /// The most that is read ahead of a slow receiver.
 const MAX_READ_AHEAD: usize = 64 << 20;
+/// A connection's buffer starts at 8 KiB, and doubles with each read that fills it.
+const LARGE_RESPONSE: usize = 64 << 10;
 /// A server sends one newline after a list.
 const MAX_TRAILING_BYTES: usize = 4096;
 
@@ -30,12 +32,28 @@ pub(super) struct Response {
     is_ended: bool,
     inflater: Option<Box<Inflater>>,
     trailing_len: usize,
+    /// How much has come, if that was over HTTP/1.
+    buffered_len: Option<usize>,
 }
 
 impl Response {
-    pub fn new(body: Body, is_gzipped: bool) -> Self {
-        let inflater = is_gzipped.then(|| Box::new(Inflater::new()));
-        Self { body, ahead: VecDeque::new(), ahead_len: 0, end: None, is_ended: false, inflater, trailing_len: 0 }
+    pub fn new(body: Body, is_gzipped: bool, is_http1: bool) -> Self {
+        Self {
+            body,
+            ahead: VecDeque::new(),
+            ahead_len: 0,
+            end: None,
+            is_ended: false,
+            inflater: is_gzipped.then(|| Box::new(Inflater::new())),
+            trailing_len: 0,
+            buffered_len: is_http1.then_some(0),
+        }
+    }
+
+    /// Counts a frame. Returns true once, when the connection's buffer may have grown large.
+    pub fn has_become_large(&mut self, frame_len: usize) -> bool {
+        self.buffered_len = self.buffered_len.map(|len| len + frame_len);
+        self.buffered_len.take_if(|len| *len > LARGE_RESPONSE).is_some()
     }
 
     /// If so, every frame must be [set aside](Self::set_aside), and [taken](Self::take) in its inflated form.

@@ -173,7 +173,7 @@ impl Source {
                 .filter(|format| ["protobuf", "cbor", "html"].iter().any(|other| format.contains(other)));
             match encoding.or(format) {
                 Some(form) => Err(at_once(failure::malformed(format!("the response is {form:?}, not plain JSON")))),
-                None => Ok(Response::new(body, is_gzipped)),
+                None => Ok(Response::new(body, is_gzipped, is_http1(&parts))),
             }
         })
     }
@@ -221,6 +221,12 @@ fn narrow_to_nothing(fields: &str) -> String {
 
 fn with_term(fields: &str, term: String) -> String {
     if fields.is_empty() { term } else { format!("{fields},{term}") }
+}
+
+/// A service in the same process also calls itself HTTP/1.1, but has no need to say where its body ends.
+fn is_http1(parts: &http::response::Parts) -> bool {
+    let is_framed = [header::TRANSFER_ENCODING, header::CONTENT_LENGTH].iter().any(|name| parts.headers.contains_key(name));
+    parts.version <= http::Version::HTTP_11 && is_framed
 }
 
 fn is_gzip(encoding: Option<&HeaderValue>) -> bool {

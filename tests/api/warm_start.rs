@@ -3,6 +3,7 @@
 mod bad_files;
 mod crashes;
 mod format;
+mod sharing;
 
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};

@@ -185,3 +185,18 @@ async fn a_caller_that_is_too_slow_for_a_streaming_list_gets_pages() {
     let seen = first_snapshot(Link::default().before(server.client()), config, Duration::from_secs(1)).await;
     assert_eq!(seen.iter().filter(|item| item.starts_with("Ok(Init")).count(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn on_a_slow_metered_link_pages_stay_large_enough_to_be_compressed() {
+    let (server, mut rng) = (crate::seeded::server(), fastrand::Rng::with_seed(1));
+    for number in 0..100 {
+        let noise: String = (0..1500).map(|_| rng.alphanumeric()).collect();
+        put(&server, &format!("n{number}"), &(noise + &"x".repeat(8500)));
+    }
+    // Twenty seconds of this link are too few for a page that is compressed, and sixty are enough.
+    let client = Link::slow(600.0).before(server.client());
+    let mirror = Mirror::informer_with(client, kube_informer::WatchOptions::new().metered(true));
+    let informer = mirror.informer().unwrap();
+    informer.wait_for_sync().await.unwrap();
+    assert!(informer.stats().received_bytes < 300_000, "{:?}", informer.stats());
+}

@@ -114,3 +114,20 @@ async fn a_stop_closes_the_socket_whatever_it_was_waiting_for() {
         assert!(closed.is_ok(), "the socket is still open");
     }
 }
+
+#[tokio::test]
+async fn a_connection_that_a_large_snapshot_has_grown_is_replaced_once() {
+    for (options, requests) in [(hasty(), "stream watch@101"), (hasty().streaming_lists(false), "list/500 watch@101 watch@101")] {
+        let server = filled(100, 1000);
+        let listening = server.listen().await.unwrap();
+        let rig = Rig { mirror: Mirror::informer_with(listening.client().unwrap(), options), server };
+        let start = std::time::Instant::now();
+        while rig.server.request_count() < requests.split(' ').count() as u64 {
+            assert!(start.elapsed().as_secs_f64() < PATIENCE, "{}", rig.requests());
+            pass(0.02).await;
+        }
+        put(&rig.server, "later", "first");
+        rig.converges_within(PATIENCE).await;
+        assert_eq!((rig.requests(), rig.error_kinds()), (requests.into(), vec![]));
+    }
+}

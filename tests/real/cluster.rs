@@ -246,6 +246,21 @@ impl Cluster {
         call(&self.client(), "PATCH", &definition_path(resource), &patch).await.expect("the definition exists");
     }
 
+    /// Gives `spec.colour` a default, and waits until it is served. No object's resourceVersion changes.
+    pub async fn add_default(&self, resource: &ApiResource) {
+        let colour = json!({"type": "string", "default": "red"});
+        let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"colour": colour}});
+        let path = "/spec/versions/0/schema/openAPIV3Schema/properties";
+        let (client, patch) = (self.client(), json!([{"op": "add", "path": path, "value": {"spec": spec}}]));
+        call(&client, "PATCH", &definition_path(resource), &patch).await.expect("the definition exists");
+        let (list, since) = (format!("/apis/{}/{}?limit=1", resource.api_version, resource.plural), Instant::now());
+        let first_colour = |list: Value| list["items"][0]["spec"]["colour"].clone();
+        while call(&client, "GET", &list, &Value::Null).await.map(first_colour).ok() != Some(json!("red")) {
+            assert!(since.elapsed() < PATIENCE, "the default is not served");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
     async fn wait_for_status(&self, path: &str, code: u16) {
         let (client, since) = (self.client_without_retries(), Instant::now());
         loop {

@@ -67,6 +67,8 @@ async fn run(mut subject: Subject) {
         lists::strings_are_escaped_for_html,
         lists::pages_show_one_moment,
         lists::versions_choose_the_state,
+        lists::one_name_can_be_listed_at_an_exact_version,
+        lists::large_lists_are_gzipped_for_the_bare_token,
         lists::a_future_version_is_too_large,
         lists::selectors_filter,
         lists::bad_options_are_refused,

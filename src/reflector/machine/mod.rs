@@ -26,6 +26,7 @@ mod page_size;
 mod position;
 mod repeats;
 mod replay;
+mod shedding;
 mod sizes;
 mod snapshots;
 mod strategy;
@@ -55,6 +56,7 @@ use difference::{Comparison, Differences, Fetching};
 use listing::Listing;
 use position::Position;
 use replay::Replay;
+use shedding::Shedding;
 use snapshots::Stream;
 use std::{collections::VecDeque, time::Duration};
 use strategy::{Strategy, Streaming};
@@ -140,6 +142,7 @@ pub(super) struct Machine {
     restores: RestoreCheck,
     differences: Differences,
     replay: Option<Replay>,
+    shedding: Shedding,
     rng: fastrand::Rng,
     outputs: VecDeque<Output>,
 }
@@ -158,6 +161,7 @@ impl Machine {
             restores: RestoreCheck::default(),
             differences: Differences::default(),
             replay: None,
+            shedding: Shedding::default(),
             rng,
             outputs: VecDeque::new(),
             options,
@@ -178,10 +182,8 @@ impl Machine {
     pub fn poll_timeout(&self) -> Option<Duration> {
         match &self.watchdog {
             Some(watchdog) => {
-                [watchdog.poll_timeout(), self.streaming_test_at(), self.caught_up_at(), self.witness_due_at()]
-                    .into_iter()
-                    .flatten()
-                    .min()
+                let own = [self.streaming_test_at(), self.caught_up_at(), self.witness_due_at(), self.shed_at()];
+                own.into_iter().flatten().chain(watchdog.poll_timeout()).min()
             }
             None => Some(self.pause.backoff_until.max(self.pause.floor_until)),
         }
@@ -207,6 +209,7 @@ impl Machine {
             Some(Alarm::Slow(time)) => self.notify(Notice::Slow(timeout(time).context("still waiting"))),
             None if self.witness_due_at().is_some_and(|at| at <= now) => self.doubt_history(),
             None if self.caught_up_at().is_some_and(|at| at <= now) => self.report_caught_up(),
+            None if self.shed_at().is_some_and(|at| at <= now) => self.shed(now),
             None => self.test_streaming_if_due(now),
         }
     }
@@ -270,9 +273,9 @@ impl Machine {
         match &mut self.stage {
             Stage::Stream(stream) => {
                 stream.note_headers(self.strategy.streaming, now);
-                self.notify(Notice::SnapshotStart);
+                self.snapshot_accepted(now);
             }
-            Stage::List(listing) if listing.token().is_none() => self.notify(Notice::SnapshotStart),
+            Stage::List(listing) if listing.token().is_none() => self.snapshot_accepted(now),
             Stage::Watch => self.watch_accepted(),
             Stage::List(_) | Stage::Fetch(_) | Stage::Check { .. } => {}
         }
@@ -367,6 +370,7 @@ impl Machine {
         if self.is_watching() {
             self.handle_progress();
             if self.replay_bookmark(&version) && self.position.note_bookmark(&version) {
+                self.shedding.note_bookmark(now);
                 self.notify(Notice::Bookmark { version });
                 self.report_if_caught_up();
             }

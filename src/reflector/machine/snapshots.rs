@@ -59,6 +59,11 @@ impl Machine {
         }
     }
 
+    pub(super) fn snapshot_accepted(&mut self, now: Duration) {
+        self.shedding.note_snapshot_start(now);
+        self.notify(Notice::SnapshotStart);
+    }
+
     fn start_list(&mut self) {
         self.stage = Stage::List(Listing::new(self.strategy.must_not_page));
     }

@@ -31,6 +31,8 @@ enum Act {
     Silence(u64),
     /// The receiver is busy for this many seconds.
     Busy(u64),
+    /// The response has grown its connection's buffer.
+    Large,
     RetryNow,
     Relist,
 }
@@ -116,7 +118,10 @@ impl Run {
                 self.object(EventType::Added, "1");
             }),
             Event(kind, version) => self.object(kind, version),
-            Marker(version) => self.machine.handle_bookmark(version.into(), true, now),
+            Marker(version) => {
+                self.machine.handle_bytes(now);
+                self.machine.handle_bookmark(version.into(), true, now);
+            }
             End(version, token) => {
                 self.machine.handle_page(Page { version: version.into(), next_token: token.into() }, now)
             }
@@ -128,6 +133,7 @@ impl Run {
                 self.now += Duration::from_secs(seconds);
                 self.log.extend(self.machine.wants_read_ahead(self.now).then(|| "ahead".into()));
             }
+            Large => self.machine.handle_large_response(),
             RetryNow => self.machine.retry_now(now),
             Relist => self.machine.relist(now),
         }
@@ -230,5 +236,17 @@ fn what_follows_a_check() {
         (&[REFUSE, RetryNow], "ERROR check"),
         (&[Silence(1), RetryNow, REFUSE], "ERROR check"),
         (&[REFUSE, Silence(4), RetryNow], "ERROR wait check check"),
+    ]);
+}
+
+#[test]
+fn what_follows_a_large_snapshot() {
+    const AGAIN: &[Act] = &[Headers, Large, Marker("9"), Silence(10)];
+    #[rustfmt::skip]
+    check(WatchOptions::new(), &[Headers, Large], &[
+        (&[Marker("7"), Silence(10), Headers, Silence(90)], "SYNCED (250ms) watch@7"),
+        (&[Marker("7"), Fragment, Silence(10)], "SYNCED"),
+        (&[Objects(30, 30), Marker("7"), Silence(50), Marker("8"), Silence(1)], "test SYNCED (250ms) watch@8"),
+        (&[&[Marker("7"), Silence(1), Status(Class::Expired)], AGAIN].concat(), "SYNCED (250ms) watch@7 ERROR wait stream@7 SYNCED"),
     ]);
 }

@@ -21,7 +21,7 @@ use std::{cmp::Ordering, time::Duration};
 /// A watch that ends sooner than this, and has brought nothing new, counts as a failure.
 pub(super) const SHORT_WATCH: Duration = Duration::from_secs(1);
 /// A server sends what a resumed watch has missed without a pause of this length.
-const QUIET_TIME: Duration = Duration::from_millis(250);
+pub(super) const QUIET_TIME: Duration = Duration::from_millis(250);
 /// A watch that never goes quiet, and has no version to reach, is given this long.
 const MAX_CATCH_UP_TIME: Duration = Duration::from_secs(5);
 const FRUITLESS_WATCHES_BEFORE_RELIST: u8 = 3;
@@ -202,6 +202,7 @@ impl Machine {
         let follows_outage = std::mem::take(&mut self.watches.follows_outage);
         let has_advanced = self.position.mark() != self.watches.began_at;
         let is_short = !has_advanced && watchdog.age(now) < SHORT_WATCH;
+        self.shedding.note_watch_end(ending.is_expiry() && is_short);
         if watchdog.is_answered() {
             self.backoff.note_healthy(watchdog.age(now));
             self.timeouts = 0;

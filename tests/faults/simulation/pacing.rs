@@ -11,9 +11,13 @@ use tokio::time::Instant;
 
 const FIRST_WAIT: Duration = Duration::from_millis(800);
 
+fn is_fetch(request: &LoggedRequest) -> bool {
+    request.param("resourceVersionMatch") == Some("Exact")
+}
+
 /// Without a wait, there is at most one chain of fallbacks, and one reconnection for each provocation.
 pub fn check_bursts(requests: &[LoggedRequest], provocations: &[Instant]) {
-    let requests: Vec<_> = requests.iter().filter(|request| request.kind != RequestKind::ContinuedList).collect();
+    let requests: Vec<_> = requests.iter().filter(|request| request.kind != RequestKind::ContinuedList && !is_fetch(request)).collect();
     for burst in requests.chunk_by(|a, b| b.at - a.at < FIRST_WAIT) {
         let span = burst[0].at..=burst[burst.len() - 1].at;
         let allowed = 8 + 3 * provocations.iter().filter(|at| span.contains(at)).count();
@@ -37,6 +41,7 @@ pub async fn check_outage(server: &ApiServer, link: Link, rng: &mut Rng) {
 
     let mut requests = server.requests().split_off(earlier);
     requests.retain(|request| summary(request) != "probe");
+    requests.dedup_by(|a, b| is_fetch(a) && is_fetch(b) && a.at == b.at);
     for (attempt, gap) in gaps(&requests).into_iter().enumerate() {
         let least = (FIRST_WAIT.as_secs_f64() * 2_f64.powi(attempt as i32)).min(30.0).max(retry_after.into());
         assert!(gap >= least, "wait {attempt} of an outage took {gap} s, not {least} s: {requests:?}");

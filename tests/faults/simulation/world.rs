@@ -1,9 +1,10 @@
 //! One run: a server, a subject, and a random series of things that happen to them.
 
 use super::{
-    history::{Facts, contents, keep_up},
+    history::{Facts, History, Journal, contents, keep_up},
     pacing,
     reader::Reader,
+    restarts::Restarts,
 };
 use crate::{
     link::Link,
@@ -17,10 +18,12 @@ use kube_informer::{
     testing::{ApiServer, BodyEnd, Checkpoint, Fault, Framing, RequestKind, StreamingLists, WatchAction},
 };
 use std::{collections::HashSet, time::Duration};
-use tokio::time::Instant;
+use tokio::{task::JoinHandle, time::Instant};
 
 const NAMES: usize = 8;
 const STEPS: usize = 60;
+/// The size of an object with no padding.
+const OBJECT_BYTES: usize = 200;
 /// A watch that hangs for as long as is ever allowed, the longest backoff, and a snapshot and a watch through a proxy.
 const RECOVERY_SECONDS: f64 = 1200.0;
 
@@ -45,6 +48,13 @@ struct World {
     may_lag: bool,
     restores: Restores,
     mirror: Mirror,
+    /// Set for a metered informer.
+    restarts: Option<Restarts>,
+    /// It makes a difference cheaper than a whole list, or else makes a list large enough to be compressed.
+    padding: usize,
+    /// The subject may yet show what a restore has undone, and then go back from there.
+    may_go_back: bool,
+    eager: Option<JoinHandle<(History, Journal)>>,
     readers: Vec<Reader>,
     objects: Objects,
     backup: (Checkpoint, Objects),
@@ -57,10 +67,9 @@ struct World {
     provocations: Vec<Instant>,
 }
 
-pub async fn run(subject: Subject, seed: u64) {
+pub async fn run(subject: Subject, is_metered: bool, seed: u64) {
     fastrand::seed(seed);
-    let mut world = World::new(subject, Rng::with_seed(!seed));
-    let eager = world.mirror.informer().map(|informer| tokio::spawn(keep_up(informer)));
+    let mut world = World::new(subject, is_metered, Rng::with_seed(!seed)).await;
     for _ in 0..STEPS {
         world.step().await;
         world.check_view();
@@ -74,7 +83,7 @@ pub async fn run(subject: Subject, seed: u64) {
     assert_eq!(stored.len(), world.objects.iter().flatten().count(), "the model differs from the server");
     assert!(world.server.open_watches() <= 1, "a watch was left open");
     pacing::check_bursts(&world.server.requests(), &world.provocations);
-    if let Some((informer, eager)) = world.mirror.informer().zip(eager) {
+    if let Some((informer, eager)) = world.mirror.informer().zip(world.eager.take()) {
         let store = informer.store().list();
         assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
         let health = informer.health();
@@ -97,10 +106,12 @@ pub async fn run(subject: Subject, seed: u64) {
 }
 
 impl World {
-    fn new(subject: Subject, mut rng: Rng) -> Self {
+    async fn new(subject: Subject, is_metered: bool, mut rng: Rng) -> Self {
         use StreamingLists::{Ignored, Refused, Supported};
         let server = ApiServer::new();
-        let random = Framing::Random { seed: rng.u64(..), max: rng.usize(30..600) };
+        let padding = if is_metered { rng.choice([0, 3000, 3000, 3000, 3000, 3000, 3000, 30_000]).unwrap() } else { 0 };
+        let scale = 1 + padding / OBJECT_BYTES;
+        let random = Framing::Random { seed: rng.u64(..), max: rng.usize(30..600) * scale };
         server
             .set_streaming_lists(rng.choice([Supported, Supported, Refused, Ignored]).unwrap())
             .set_history(rng.choice([3, 20, 1000]).unwrap())
@@ -115,21 +126,28 @@ impl World {
         };
         let kinds = [Restores::Never, Restores::Noticeable, Restores::AtAnyTime];
         let restores = kinds[rng.usize(..if subject == Subject::Informer { 3 } else { 2 })];
-        let link = if rng.bool() { Link::default() } else { Link::drawn(&mut rng) };
+        let mut link = if rng.bool() { Link::default() } else { Link::drawn(&mut rng) };
+        link.bytes_per_second = link.bytes_per_second.map(|rate| rate * scale as f64);
         let subject = match subject {
             Subject::Runtime if rng.u8(..4) == 0 => Subject::SlowRuntime(Duration::from_millis(rng.u64(..20_000))),
             subject => subject,
         };
         let client = link.before(server.client());
-        let mirror = if restores == Restores::AtAnyTime {
-            let period = Duration::from_secs(rng.u64(60..200));
-            Mirror::informer_with(client, settings.options().relist_every(period))
-        } else {
-            Mirror::start(subject, client, settings)
+        let period = if restores == Restores::AtAnyTime { rng.u64(60..200) } else { 0 };
+        let options = settings.options().relist_every(Duration::from_secs(period));
+        let restarts = is_metered.then(|| Restarts::new(client.clone(), options.clone()));
+        let mirror = match &restarts {
+            Some(restarts) => restarts.start().await,
+            None if subject == Subject::Informer => Mirror::informer_with(client, options),
+            None => Mirror::start(subject, client, settings),
         };
         let mut world = Self {
             backup: (server.checkpoint(), [None; NAMES]),
             resource: maps(),
+            restarts,
+            padding,
+            may_go_back: restores == Restores::AtAnyTime,
+            eager: mirror.informer().map(|informer| tokio::spawn(keep_up(informer))),
             readers: Vec::new(),
             objects: [None; NAMES],
             writes: 0,
@@ -150,7 +168,8 @@ impl World {
     }
 
     async fn step(&mut self) {
-        match self.rng.u8(..100) {
+        match self.rng.u8(..if self.restarts.is_some() { 110 } else { 100 }) {
+            100.. => self.restart().await,
             0..18 => self.write(),
             18..22 => self.delete_together(),
             22..25 => {
@@ -197,6 +216,35 @@ impl World {
         }
     }
 
+    /// Anything may happen while the informer is down, and it must find out by itself.
+    async fn restart(&mut self) {
+        let restarts = self.restarts.take().unwrap();
+        restarts.stop(self.mirror.informer().unwrap(), &mut self.rng).await;
+        self.eager.take().unwrap().await.unwrap();
+        self.readers.clear();
+        for _ in 0..self.rng.usize(..6) {
+            match self.rng.u8(..10) {
+                0 => self.server.compact(),
+                1 => self.delete_together(),
+                2 | 3 if self.restores != Restores::Never => self.go_back_to_backup(),
+                _ => self.write(),
+            }
+        }
+        // A crash can bring back a file from before a restore.
+        self.may_go_back |= self.restores != Restores::Never;
+        self.newest = [0; NAMES];
+        self.provocations.push(Instant::now());
+        self.mirror = restarts.start().await;
+        self.provocations.push(Instant::now());
+        self.eager = self.mirror.informer().map(|informer| tokio::spawn(keep_up(informer)));
+        self.restarts = Some(restarts);
+    }
+
+    fn go_back_to_backup(&mut self) {
+        self.server.restore(&self.backup.0);
+        self.objects = self.backup.1;
+    }
+
     fn write(&mut self) {
         let name = self.rng.usize(..NAMES);
         if self.objects[name].is_some() && self.rng.u8(..4) == 0 {
@@ -212,7 +260,7 @@ impl World {
     fn delete_together(&mut self) {
         if self.rng.bool() {
             let end = self.rng.choice([BodyEnd::Close, BodyEnd::Cut, BodyEnd::Hang]).unwrap();
-            self.server.inject(Fault::after_bytes(self.rng.usize(150..700), end).on(RequestKind::Watch));
+            self.server.inject(Fault::after_bytes(self.rng.usize(150..700 + 3 * self.padding), end).on(RequestKind::Watch));
             self.server.on_watches(WatchAction::Close);
             self.provocations.push(Instant::now());
         }
@@ -230,7 +278,8 @@ impl World {
         let (write, old) = (self.writes, self.objects[name]);
         let uid = old.map_or(write, |old| old.0);
         let value = old.filter(|_| keeps_value).map_or(write, |old| old.3);
-        let facts = Facts { uid: uid.into(), watched: value.into(), is_visible: value % 2 == 0, ..Facts::default() };
+        let (is_visible, padding) = (value % 2 == 0, self.padding);
+        let facts = Facts { uid: uid.into(), watched: value.into(), is_visible, padding, ..Facts::default() };
         let labels = format!(r#""labels":{{"shown":"{is_shown}","write":"{write}","#);
         let json = facts.json(&format!("n{name}")).replace(r#""labels":{"#, &labels);
         let version = self.server.put_raw(&self.resource, json).unwrap();
@@ -254,7 +303,7 @@ impl World {
             9 => Fault::lagging(self.server.resource_version().saturating_sub(rng.u64(1..10))),
             10 => Fault::none().delayed(Duration::from_millis(rng.u64(..20_000))),
             _ => Fault::after_bytes(
-                rng.usize(..1200),
+                rng.usize(..1200 + self.padding),
                 rng.choice([BodyEnd::Close, BodyEnd::Cut, BodyEnd::Hang]).unwrap(),
             ),
         };
@@ -273,8 +322,7 @@ impl World {
             let least = usize::from(self.may_lag);
             self.server.inject(Fault::refuse_connection().times(self.rng.usize(least..3)));
         }
-        self.server.restore(&self.backup.0);
-        self.objects = self.backup.1;
+        self.go_back_to_backup();
         self.provocations.push(Instant::now());
         if self.restores == Restores::Noticeable {
             self.recover().await;
@@ -324,7 +372,7 @@ impl World {
         for (name, [uid, version, value]) in self.mirror.view() {
             assert!(self.written.contains(&[uid, value]), "the server never held this {name}");
             let (newest, version) = (&mut self.newest[name[1..].parse::<usize>().unwrap()], version.parse().unwrap());
-            assert!(version >= *newest || self.restores == Restores::AtAnyTime, "{name} went back in time");
+            assert!(version >= *newest || self.may_go_back, "{name} went back in time");
             *newest = version;
         }
     }

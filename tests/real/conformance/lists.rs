@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::subject::{FUTURE, Scope};
+use super::subject::{FUTURE, Scope, version_of};
 
 pub async fn built_in_items_lack_their_type(scope: &Scope<'_>) {
     let empty = scope.get("configmaps", "").await;
@@ -75,6 +75,29 @@ pub async fn versions_choose_the_state(scope: &Scope<'_>) {
     assert_eq!((exact.names(), exact.version()), (vec!["a".to_owned()], old));
     let exact = scope.get("configmaps", &format!("resourceVersion={old}&resourceVersionMatch=Exact")).await;
     assert_eq!(exact.names().len(), if scope.subject.minor == 17 { 2 } else { 1 });
+}
+
+pub async fn one_name_can_be_listed_at_an_exact_version(scope: &Scope<'_>) {
+    let old = scope.create("configmaps", "a", json!({})).await.version();
+    scope.create("configmaps", "b", json!({})).await;
+    let new = scope.label("configmaps/a", json!({"x": "y"})).await.version();
+    // This makes the server's cache catch up.
+    scope.get("configmaps", &format!("resourceVersion={new}")).await.expect(200);
+    let query = format!("resourceVersion={old}&resourceVersionMatch=Exact&fieldSelector=metadata.name%3Da");
+    let answer = scope.get("configmaps", &query).await;
+    assert_eq!(answer.names(), ["a"]);
+    assert_eq!(version_of(&answer.json()["items"][0]), if scope.subject.minor == 17 { new } else { old });
+}
+
+pub async fn large_lists_are_gzipped_for_the_bare_token(scope: &Scope<'_>) {
+    scope.create("configmaps", "a", json!({"data": {"v": "x".repeat(120_000)}})).await;
+    assert!(!scope.is_gzipped("configmaps", "", "gzip").await);
+    scope.create("configmaps", "b", json!({"data": {"v": "x".repeat(12_000)}})).await;
+    assert!(scope.is_gzipped("configmaps", "", "gzip").await);
+    assert!(scope.is_gzipped("configmaps", "", "br, gzip").await);
+    assert!(!scope.is_gzipped("configmaps", "", "gzip;q=1").await);
+    assert!(!scope.is_gzipped("configmaps", "limit=1", "gzip").await);
+    assert!(!scope.is_gzipped("configmaps", "watch=1", "gzip").await);
 }
 
 pub async fn a_future_version_is_too_large(scope: &Scope<'_>) {

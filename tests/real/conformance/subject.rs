@@ -110,6 +110,12 @@ impl Scope<'_> {
         self.open_as(rest, query, "application/json").await.finish().await
     }
 
+    pub async fn is_gzipped(&self, rest: &str, query: &str, accepted: &str) -> bool {
+        let path = format!("{}?{query}", self.path(rest));
+        let Open(response) = self.subject.open("GET", &path, ("accept-encoding", accepted), &Value::Null).await;
+        response.headers().get("content-encoding").is_some_and(|encoding| encoding == "gzip")
+    }
+
     /// Opens a watch for changes after `version`.
     pub async fn watch(&self, plural: &str, version: u64, query: &str) -> Open {
         self.open_as(plural, &format!("watch=1&resourceVersion={version}&{query}"), "application/json").await

@@ -1,0 +1,164 @@
+//! Restarts from a cache file.
+
+use super::*;
+
+/// Runs an informer for a minute and `meanwhile`, and leaves its file.
+async fn save(site: &Site, builder: InformerBuilder<ConfigMap>, meanwhile: impl FnOnce(&ApiServer)) {
+    let informer = site.start(builder).await;
+    meanwhile(&site.server);
+    sleep(MINUTE).await;
+    informer.shutdown().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_watches_on_from_the_file_and_raises_only_what_is_new() {
+    let last_changes: [fn(&ApiServer); 3] = [|_| (), |server| put(server, "n9", "second"), |server| delete(server, "n9")];
+    for last_change in last_changes {
+        let site = Site::new();
+        save(&site, site.saving(), last_change).await;
+        put(&site.server, "n99", "third");
+        delete(&site.server, "n2");
+        site.server.take_requests();
+        site.server.inject(Fault::none().delayed(MINUTE / 6));
+        let informer = site.saving().spawn();
+        informer.wait_for_sync().await.unwrap();
+        let mut listener = informer.subscribe();
+        assert!(changes(&mut listener).is_empty() && !informer.health().is_current());
+        informer.wait_until_current().await.unwrap();
+        site.assert_mirrored_by(&informer);
+        assert_eq!(changes(&mut listener), ["deleted n2", "updated n99"]);
+        assert_eq!((site.requests(), snapshots(&informer)), ("check watch".into(), [0, 0, 1]));
+        assert!(informer.stats().received_bytes < 4 * OBJECT_BYTES as u64);
+        assert_eq!((informer.health().disk_age, site.take_errors()), (None, vec![]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_the_history_gone_the_difference_is_fetched_and_no_error_is_reported() {
+    let site = Site::new();
+    save(&site, site.saving(), |_| ()).await;
+    put(&site.server, "n1", "second");
+    site.server.compact();
+    let informer = site.start(site.saving()).await;
+    site.assert_mirrored_by(&informer);
+    assert_eq!(site.requests(), "check watch metadata fetch*3 watch");
+    assert!(site.take_errors().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_of_another_history_is_never_resumed() {
+    let histories: [fn() -> ApiServer; 4] = [
+        crate::seeded::server,
+        // The same names, UIDs and versions.
+        || Site::server("other"),
+        || {
+            let server = Site::server("other");
+            (0..50).for_each(|number| put(&server, &format!("n{number}"), "later"));
+            server
+        },
+        // It has passed the saved version, and is silent about the collection.
+        || {
+            let (server, nodes) = (crate::seeded::server(), kube_informer::testing::Workload::nodes(1, 120));
+            put(&server, "n1", "other");
+            nodes.load(&server);
+            server
+        },
+    ];
+    for history in histories {
+        let mut site = Site::new();
+        save(&site, site.saving(), |_| ()).await;
+        site.server = history();
+        let informer = site.start(site.saving()).await;
+        site.assert_mirrored_by(&informer);
+        assert_eq!(informer.stats().resumed_snapshots, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_has_passed_the_saved_version_is_noticed() {
+    let last_changes: [fn(&ApiServer); 2] = [|server| put(server, "n1", "lost"), |server| delete(server, "n1")];
+    for last_change in last_changes {
+        let site = Site::new();
+        let backup = site.server.checkpoint();
+        save(&site, site.saving(), last_change).await;
+        site.server.restore(&backup);
+        // This gives the version of the lost change to another one.
+        ["n1", "n2", "n3"].iter().for_each(|name| put(&site.server, name, "after"));
+        site.assert_mirrored_by(&site.start(site.saving()).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_between_deletes_that_share_a_version_loses_none() {
+    let site = Site::new();
+    let informer = site.start(site.saving()).await;
+    site.server.inject(Fault::after_bytes(OBJECT_BYTES * 3 / 2, BodyEnd::Hang).on(RequestKind::Watch));
+    site.server.on_watches(WatchAction::Close);
+    site.server.write_together(|| ["n1", "n2", "n3"].iter().for_each(|name| delete(&site.server, name)));
+    sleep(Duration::from_secs(10)).await;
+    assert_eq!(informer.store().len(), OBJECTS - 1);
+    informer.shutdown().await;
+    let informer = site.start(site.saving()).await;
+    site.assert_mirrored_by(&informer);
+    assert_eq!(snapshots(&informer), [0, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refused_keys_come_back_as_stale() {
+    let site = Site::new();
+    let builder = || site.saving().watch(|watch| watch.max_object_bytes(2 * OBJECT_BYTES));
+    let large = "y".repeat(2 * OBJECT_BYTES);
+    save(&site, builder(), |server| {
+        ["n1", "new"].iter().for_each(|name| put(server, name, &large));
+        put(server, "n2", "second");
+    })
+    .await;
+    site.server.inject(Fault::refuse_connection().always());
+    let informer = site.start(builder()).await;
+    assert_eq!(informer.health().stale.keys().collect::<Vec<_>>(), ["ns/n1", "ns/new"]);
+    site.server.clear_faults();
+    sleep(2 * MINUTE).await;
+    assert_eq!(informer.health().stale.keys().collect::<Vec<_>>(), ["ns/n1", "ns/new"]);
+    assert_eq!(snapshots(&informer), [0, 1, 0]);
+    informer.shutdown().await;
+
+    site.assert_mirrored_by(&site.start(site.saving()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_code_has_shaped_are_kept_only_under_the_same_code_version() {
+    let site = Site::new();
+    // The two transforms agree on the objects that are sampled.
+    let builder = |version: &str, is_new: bool| {
+        let mark = move |map: &mut ConfigMap| map.immutable = Some(is_new && map.metadata.name.as_deref() == Some("n50"));
+        site.builder().transform(mark).cache_file(site.file().code_version(version))
+    };
+    let runs = [("", false, [1, 0, 0]), ("", true, [1, 0, 0]), ("1", false, [1, 0, 0]), ("1", false, [0, 0, 1])];
+    for (version, is_new, expected) in runs {
+        let informer = site.start(builder(version, is_new)).await;
+        assert_eq!(informer.store().get("ns/n50").unwrap().decode().unwrap().immutable, Some(is_new));
+        assert_eq!(snapshots(&informer), expected);
+        informer.shutdown().await;
+    }
+
+    // A save with no server does not pass the old objects off as the new code's.
+    site.server.inject(Fault::refuse_connection().always());
+    let offline = site.start(builder("2", true)).await;
+    offline.save().await.unwrap();
+    offline.shutdown().await;
+    site.server.clear_faults();
+    let informer = site.start(builder("2", true)).await;
+    assert_eq!(informer.store().get("ns/n50").unwrap().decode().unwrap().immutable, Some(true));
+    assert_eq!(std::fs::read_dir(site.folder.path()).unwrap().count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_setting_can_be_turned_on_and_off_over_one_file() {
+    let site = Site::new();
+    for (is_metered, expected) in [(false, [1, 0, 0]), (true, [0, 1, 0]), (true, [0, 0, 1]), (false, [1, 0, 0])] {
+        let informer = site.start(site.saving().watch(|watch| watch.metered(is_metered))).await;
+        assert_eq!(snapshots(&informer), expected);
+        informer.shutdown().await;
+        assert_eq!((site.take_errors(), std::fs::read_dir(site.folder.path()).unwrap().count()), (vec![], 1));
+    }
+}
