@@ -6,6 +6,7 @@ mod controller;
 mod operator;
 #[path = "../common/seeded.rs"]
 mod seeded;
+#[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../api/runtime/support.rs"]
 mod support;
 

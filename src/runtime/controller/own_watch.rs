@@ -31,7 +31,7 @@ pub(super) fn watched<K: Resource<DynamicType: Clone> + 'static>(
     mut writer: Writer<K>,
 ) -> impl Stream<Item = Trigger<K>> + Send {
     let reader = Interning { cache: writer.as_reader().cache().clone(), interner: Interner::new(), latest: None };
-    let mut events = Box::pin(watcher::events(Source::new(api), config, reader));
+    let mut events = Box::pin(watcher::events(Source::new(api), watcher::options(config), reader));
     let (mut has_synced, mut relisted) = (false, None);
     stream::poll_fn(move |cx| {
         loop {

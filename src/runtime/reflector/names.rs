@@ -27,8 +27,10 @@ impl<K> Store<K> {
     }
 
     fn named(&self, namespace: Option<&str>, name: &str, uid: Option<&str>) -> Vec<Interned> {
+        // A name with a slash in it can spell the key of another object.
+        let is_named = |object: &Interned| (object.namespace(), object.name()) == (namespace.unwrap_or_default(), name);
         if !self.has_custom_keys {
-            return self.cache().get(Key::of(namespace, name)).into_iter().collect();
+            return self.cache().get(Key::of(namespace, name)).into_iter().filter(is_named).collect();
         }
         let head = Head::new(namespace.unwrap_or_default(), name, uid.unwrap_or_default(), "");
         if let Some(object) = uid.and_then(|_| self.cache().get_by_identity(&head)) {
@@ -36,7 +38,6 @@ impl<K> Store<K> {
         }
         // Another thread may still be filling the index.
         let objects = self.objects.by_index(NAME_INDEX, head.key()).unwrap_or_else(|_| self.objects.list());
-        let objects = objects.into_iter().map(|object| object.interned);
-        objects.filter(|object| (object.namespace(), object.name()) == (head.namespace(), name)).collect()
+        objects.into_iter().map(|object| object.interned).filter(is_named).collect()
     }
 }

@@ -11,8 +11,9 @@ pub use kube_runtime::watcher::{
 };
 
 pub(super) use reader::Reader;
+pub(super) use watch::options;
 
-use crate::{reflector::Source, store::name_selector};
+use crate::{WatchOptions, reflector::Source, wire::name_selector};
 use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use reader::Decoder;
@@ -45,7 +46,20 @@ pub fn watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
     api: Api<K>,
     watcher_config: Config,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
-    events(Source::new(api), watcher_config, Decoder(PhantomData))
+    events(Source::new(api), options(watcher_config), Decoder(PhantomData))
+}
+
+/// Like [`watcher`], for a link that is paid for by the byte: lists come in gzipped pages, and are never streamed.
+///
+/// A watcher keeps no objects, so each relist still fetches them all. A [metered](WatchOptions::metered) informer
+/// fetches only what has changed, and can stand behind a store or a controller.
+///
+/// Errors and cancel safety are as for [`watcher`].
+pub fn metered_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
+    api: Api<K>,
+    watcher_config: Config,
+) -> impl Stream<Item = Result<Event<K>>> + Send {
+    events(Source::new(api), options(watcher_config).streaming_lists(false).metered(true), Decoder(PhantomData))
 }
 
 /// Like [`watcher`], but asks the server for metadata only.
@@ -56,7 +70,7 @@ pub fn metadata_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 
 ) -> impl Stream<Item = Result<Event<PartialObjectMeta<K>>>> + Send {
     let mut source = Source::new(api);
     source.metadata_only = true;
-    events(source, watcher_config, Decoder(PhantomData))
+    events(source, options(watcher_config), Decoder(PhantomData))
 }
 
 /// Watches one object: `Some` for each version, and `None` when it is deleted or a snapshot lacks it.
@@ -86,10 +100,10 @@ pub fn watch_object<K: Resource + Clone + DeserializeOwned + Debug + Send + 'sta
 /// The events of a collection, with what `reader` makes of each object.
 pub(super) fn events<R: Reader<Object: Send> + Send + 'static>(
     source: Source,
-    config: Config,
+    options: WatchOptions,
     reader: R,
 ) -> impl Stream<Item = Result<Event<R::Object>>> + Send {
     // Boxed, so that the state is not moved for each event.
-    let watch = Box::new(Watch::new(source, watch::options(config), reader));
+    let watch = Box::new(Watch::new(source, options, reader));
     stream::unfold(watch, |mut watch| async { Some((watch.next().await, watch)) })
 }

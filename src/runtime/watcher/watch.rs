@@ -163,7 +163,7 @@ impl<R: Reader> Watch<R> {
     }
 }
 
-pub(super) fn options(config: Config) -> WatchOptions {
+pub(in crate::runtime) fn options(config: Config) -> WatchOptions {
     WatchOptions {
         labels: config.label_selector.unwrap_or_default(),
         fields: config.field_selector.unwrap_or_default(),

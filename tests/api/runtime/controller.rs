@@ -123,6 +123,8 @@ async fn requests_can_come_from_anywhere() {
     assert_eq!(reconciled(&mut names).await, ["0", "1"]);
     one.unbounded_send(ObjectRef::new("7").within("default")).unwrap();
     assert_eq!(reconciled(&mut names).await, ["no ConfigMap.v1./7.default"]);
+    one.unbounded_send(ObjectRef::new("default/0")).unwrap();
+    assert_eq!(reconciled(&mut names).await, ["no ConfigMap.v1./default/0"]);
     server.apply(&child_of::<ConfigMap>("0")).unwrap();
     assert_eq!(reconciled(&mut names).await, ["0", "1"]);
 }

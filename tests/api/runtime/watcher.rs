@@ -98,6 +98,29 @@ async fn requests_follow_the_config() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_metered_watcher_gets_the_same_events_from_gzipped_pages() {
+    let server = crate::seeded::server();
+    let mut large = config_map("a", "1");
+    large.data.get_or_insert_default().insert("padding".into(), "x".repeat(200_000));
+    server.apply(&large).unwrap();
+    put(&server, "b", "1");
+    let config = Config::default().streaming_lists().page_size(1);
+    let mut stream = pin!(watcher::metered_watcher(Api::<ConfigMap>::all(server.client()), config));
+    let items = drain(&mut stream).await;
+    assert_eq!(items.iter().map(brief).collect::<Vec<_>>(), ["Init", "InitApply(a)", "InitApply(b)", "InitDone"]);
+    assert!(matches!(&items[1], Ok(Event::InitApply(listed)) if listed.data == large.data));
+    put(&server, "b", "2");
+    assert_eq!(soon(&mut stream).await, ["Apply(b)"]);
+    let requests = server.take_requests();
+    let sent: Vec<_> =
+        requests.iter().map(|request| (request.kind, request.header("accept-encoding").unwrap())).collect();
+    assert_eq!(
+        sent,
+        [(RequestKind::List, "gzip"), (RequestKind::ContinuedList, "gzip"), (RequestKind::Watch, "identity")]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_streaming_list_falls_back_with_one_init_and_no_error() {
     let server = server_with(&[("a", "1")]);
     server.set_streaming_lists(StreamingLists::Refused);
