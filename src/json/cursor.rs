@@ -1,23 +1,9 @@
 //! Steps over JSON text without validating it: exact on valid input, harmless on any other.
 
-use super::{Nesting, string::next_special};
+use super::{Nesting, string_end};
 
 pub(crate) fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
-}
-
-/// The length of the string that `bytes` starts with, quotes included.
-#[inline]
-pub(crate) fn string_end(bytes: &[u8]) -> Option<usize> {
-    let mut at = 1;
-    loop {
-        at = next_special(bytes, at)?;
-        match bytes[at] {
-            b'"' => return Some(at + 1),
-            b'\\' => at += 2,
-            _ => at += 1,
-        }
-    }
 }
 
 /// The length of the value that `bytes` starts with.
@@ -43,6 +29,10 @@ pub(crate) struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self { rest: text }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rest.len()
     }
 
     #[inline]

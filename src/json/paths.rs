@@ -1,26 +1,10 @@
-//! JSON Pointers, and sets of them with wildcards.
+//! Sets of JSON Pointers, with wildcards.
 
-use super::is_key;
-use crate::error::{Error, ErrorKind};
+use super::{Name, array_index, ascii_string, pointer, same, segments, unescape};
+use crate::error::Error;
 use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
-/// The unescaped segments of a JSON Pointer, or `None` if it is not one.
-pub(crate) fn segments(pointer: &str) -> Option<impl Iterator<Item = Cow<'_, str>>> {
-    let mut parts = pointer.split('/');
-    parts.next().filter(|first| first.is_empty())?;
-    Some(
-        parts.map(
-            |part| if part.contains('~') { part.replace("~1", "/").replace("~0", "~").into() } else { part.into() },
-        ),
-    )
-}
-
-/// The array position that a segment names: digits, with no leading zero.
-pub(crate) fn array_index(segment: &str) -> Option<usize> {
-    segment.parse().ok().filter(|_| segment == "0" || !segment.starts_with(['0', '+']))
-}
-
-/// A set of places in an object, for filters, pruning and indexes.
+/// A set of places in an object, for reads, filters, pruning and indexes.
 ///
 /// Each path is a [JSON Pointer](https://www.rfc-editor.org/rfc/rfc6901) and covers everything below it. Write `~1`
 /// for a `/` in a key, and `~0` for a `~`. A segment that is just `*` stands for every element of an array, or every
@@ -35,7 +19,8 @@ pub(crate) fn array_index(segment: &str) -> Option<usize> {
 pub struct Paths(Arc<Inner>);
 
 struct Inner {
-    pointers: BTreeSet<String>,
+    /// Sorted, and each once.
+    pointers: Vec<String>,
     root: PathNode,
 }
 
@@ -44,19 +29,11 @@ impl Paths {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`] if a path does not start with `/`, or has a `~` that is not an escape.
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if a path does not start with `/`, or has a `~` that
+    /// is not an escape.
     pub fn new(pointers: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, Error> {
         let pointers: BTreeSet<String> = pointers.into_iter().map(|pointer| pointer.as_ref().to_owned()).collect();
-        for pointer in &pointers {
-            let problem = if !pointer.starts_with('/') {
-                "it must start with `/`, as in `/spec/nodeName`"
-            } else if pointer.split('~').skip(1).any(|rest| !rest.starts_with(['0', '1'])) {
-                "`~` must be followed by `0` (for `~`) or `1` (for `/`)"
-            } else {
-                continue;
-            };
-            return Err(Error::new(ErrorKind::InvalidInput, format!("{pointer:?} is not a path: {problem}")));
-        }
+        pointers.iter().try_for_each(|path| pointer::check(path))?;
         Ok(Self::trusted(pointers))
     }
 
@@ -78,13 +55,19 @@ impl Paths {
 
     pub(crate) fn trusted(pointers: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let pointers: BTreeSet<String> = pointers.into_iter().map(Into::into).collect();
-        let paths: Vec<Vec<_>> = pointers.iter().filter_map(|pointer| Some(segments(pointer)?.collect())).collect();
-        let root = PathNode::build(&paths.iter().map(Vec::as_slice).collect::<Vec<_>>());
-        Self(Arc::new(Inner { pointers, root }))
+        let paths: Vec<Vec<_>> =
+            pointers.iter().map(|pointer| segments(pointer).expect("a trusted path").collect()).collect();
+        let root = PathNode::build(&paths.iter().map(Vec::as_slice).enumerate().collect::<Vec<_>>());
+        Self(Arc::new(Inner { pointers: pointers.into_iter().collect(), root }))
     }
 
-    pub(crate) fn pointers(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn pointers(&self) -> impl ExactSizeIterator<Item = &str> {
         self.0.pointers.iter().map(String::as_str)
+    }
+
+    /// The paths that end at one of this set's nodes.
+    pub(crate) fn ending_at(&self, node: &PathNode) -> impl Iterator<Item = &str> {
+        node.ending.iter().map(|&index| &*self.0.pointers[index])
     }
 
     pub(crate) fn root(&self) -> &PathNode {
@@ -94,49 +77,87 @@ impl Paths {
 
 impl fmt::Debug for Paths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.pointers.fmt(f)
+        f.debug_set().entries(self.pointers()).finish()
     }
 }
 
 /// What a set of paths says about one place and those below it.
-#[derive(Default)]
 pub(crate) struct PathNode {
-    /// A path ends here.
-    pub covered: bool,
+    /// The paths that end here, by their place in the set.
+    ending: Vec<usize>,
     /// Each already includes what the wildcard says.
-    named: Vec<(String, PathNode)>,
+    named: Vec<(Name<'static>, PathNode)>,
+    /// One more than the greatest array position among the names, or zero.
+    named_positions: usize,
     wildcard: Option<Box<PathNode>>,
 }
 
 impl PathNode {
-    fn build(paths: &[&[Cow<'_, str>]]) -> Self {
-        if paths.iter().any(|path| path.is_empty()) {
-            return Self { covered: true, ..Self::default() };
-        }
+    /// From what is left of each path.
+    fn build(paths: &[(usize, &[Cow<'_, str>])]) -> Self {
+        let going_on = || paths.iter().filter_map(|&(index, path)| Some((index, path.split_first()?)));
         let below = |name: &str| {
-            let matching = paths.iter().filter(|path| path[0] == name || path[0] == "*");
-            Self::build(&matching.map(|path| &path[1..]).collect::<Vec<_>>())
+            let matching = going_on().filter(|(_, (first, _))| *first == name || *first == "*");
+            Self::build(&matching.map(|(index, (_, rest))| (index, rest)).collect::<Vec<_>>())
         };
-        let mut names: BTreeSet<&str> = paths.iter().map(|path| &*path[0]).collect();
-        let wildcard = names.remove("*").then(|| Box::new(below("*")));
-        Self { covered: false, named: names.into_iter().map(|name| (name.to_owned(), below(name))).collect(), wildcard }
+        let mut names: BTreeSet<&str> = going_on().map(|(_, (first, _))| &**first).collect();
+        Self {
+            ending: paths.iter().filter(|(_, path)| path.is_empty()).map(|&(index, _)| index).collect(),
+            wildcard: names.remove("*").then(|| Box::new(below("*"))),
+            named_positions: names
+                .iter()
+                .filter_map(|name| array_index(name))
+                .max()
+                .map_or(0, |last| last.saturating_add(1)),
+            named: names.into_iter().map(|name| (Name::new(name.to_owned()), below(name))).collect(),
+        }
+    }
+
+    /// Whether a path ends here, and so covers everything below.
+    #[inline]
+    pub fn is_covered(&self) -> bool {
+        !self.ending.is_empty()
+    }
+
+    /// Whether any path leads further.
+    pub fn goes_on(&self) -> bool {
+        self.has_wildcard() || !self.named.is_empty()
+    }
+
+    #[inline]
+    pub fn has_wildcard(&self) -> bool {
+        self.wildcard.is_some()
+    }
+
+    #[inline]
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &Name<'static>> {
+        self.named.iter().map(|(name, _)| name)
     }
 
     /// The node for the member with this quoted key.
+    #[inline]
     pub fn member(&self, key: &[u8]) -> Option<&Self> {
-        self.child(|name| is_key(key, name))
+        let text = ascii_string(key).map(Cow::Borrowed).or_else(|| unescape(key));
+        self.child(|name| text.as_ref().is_some_and(|text| same(text.as_bytes(), name.as_bytes())))
     }
 
+    #[inline]
     pub fn element(&self, index: usize) -> Option<&Self> {
-        self.child(|name| array_index(name) == Some(index))
+        self.child(|name| index < self.named_positions && array_index(name) == Some(index))
+    }
+
+    /// How many elements of an array can have a node.
+    pub fn positions(&self) -> usize {
+        if self.has_wildcard() { usize::MAX } else { self.named_positions }
     }
 
     /// Whether all elements of an array have the same node.
     pub fn ignores_position(&self) -> bool {
-        self.named.iter().all(|(name, _)| array_index(name).is_none())
+        self.named_positions == 0
     }
 
+    #[inline]
     fn child(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&Self> {
-        self.named.iter().find(|(name, _)| is_wanted(name)).map(|(_, node)| node).or(self.wildcard.as_deref())
+        self.named.iter().find(|(name, _)| is_wanted(name.as_str())).map(|(_, node)| node).or(self.wildcard.as_deref())
     }
 }

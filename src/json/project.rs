@@ -53,11 +53,11 @@ impl Projection<'_> {
     /// Consumes a value, and returns whether anything of it stays.
     fn value(&mut self, node: Option<&PathNode>) -> Option<bool> {
         match (node, self.cursor.peek()?) {
-            (Some(node), opener @ (b'{' | b'[')) if !node.covered => self.container(node, opener),
+            (Some(node), opener @ (b'{' | b'[')) if !node.is_covered() => self.container(node, opener),
             (_, b',') => None,
             _ => {
                 let value = self.cursor.value()?;
-                let stays = node.is_some_and(|node| node.covered) == self.covered_stays && value != [GAP];
+                let stays = node.is_some_and(PathNode::is_covered) == self.covered_stays && value != [GAP];
                 if stays {
                     self.out.extend_from_slice(value);
                 }

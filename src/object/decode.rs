@@ -1,33 +1,14 @@
 //! Typed decoding, with errors that do not quote what they could not decode.
 
-use super::{Field, Stored};
+use super::{Field, Stored, deserializer};
 use crate::error::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 
-/// Below this, setting simd-json up costs more than it saves.
-const MIN_SIMD_LEN: usize = 2048;
-
 pub(crate) fn from_stored<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
-    // simd-json has no depth limit, lets some lone surrogates through and drops the sign of `-0`, so it gets only
-    // plain objects. serde_json has the last word on every failure.
-    if object.is_shallow() && object.json_len() >= MIN_SIMD_LEN {
-        let mut json = object.compact_json();
-        if !has_surrogate(&json)
-            && !has_negative_zero(&json)
-            && let Ok(value) = simd_json::serde::from_slice(&mut json)
-        {
-            return Ok(value);
-        }
+    match deserializer::read(object, object.root_node()) {
+        Some(value) => Ok(value),
+        None => from_slice(&object.json()).map_err(|error| error.with_key(object.key())),
     }
-    from_slice(&object.compact_json()).map_err(|error| error.with_key(object.key()))
-}
-
-fn has_surrogate(json: &[u8]) -> bool {
-    memchr::memchr_iter(b'\\', json).any(|at| matches!(json[at + 1..], [b'u', b'd' | b'D', ..]))
-}
-
-fn has_negative_zero(json: &[u8]) -> bool {
-    memchr::memmem::find_iter(json, b"-0").any(|at| matches!(json[at + 2..], [b',' | b'}' | b']', ..]))
 }
 
 pub(crate) fn from_slice<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {

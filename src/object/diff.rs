@@ -2,12 +2,10 @@
 
 use super::{
     Stored,
-    tape::{Own, Piece},
+    node::Node,
+    tape::{Own, Piece, Pieces},
 };
 use crate::json::{self, PathNode, Selection};
-
-/// Deeper than any tape.
-const MAX_OPEN: usize = 16;
 
 pub(crate) fn differs(a: &Stored, b: &Stored, selection: &Selection) -> bool {
     differ_only_elsewhere(a, b, selection).is_none()
@@ -23,78 +21,88 @@ pub(crate) fn differs_in_both(a: &Stored, b: &Stored, first: &Selection, second:
     [first, second].iter().all(|one| differ_only_elsewhere(a, b, one).is_none()) && selected(a) != selected(b)
 }
 
-/// The quick case, which covers heartbeats: the tapes are the same piece for piece, except for single values outside
-/// the selection. `None` means that it cannot tell.
+/// The quick case, which covers most updates: the tapes are the same piece for piece, except for values outside the
+/// selection. `None` means that it cannot tell.
 fn differ_only_elsewhere(a: &Stored, b: &Stored, selection: &Selection) -> Option<()> {
-    // For each open object, the text that ends in its current key. `None` stands for an array.
-    let (mut keys, mut depth) = ([None::<&[u8]>; MAX_OPEN], 0usize);
-    // Templates are filled with the name.
-    same_own(a, b, Own::Name).then_some(())?;
-    let mut others = b.tape.pieces();
-    for piece in a.tape.pieces() {
-        let other = others.next()?;
-        match (piece, other) {
-            (Piece::Open(opener), Piece::Open(other)) if opener == other => {
-                *keys.get_mut(depth)? = (opener == b'{').then_some(&[]);
-                depth += 1;
-            }
-            (Piece::Close(_), Piece::Close(_)) => depth -= 1,
-            (Piece::Packed(one), Piece::Packed(other)) if one == other => {}
-            (Piece::Own(one), Piece::Own(other)) if one == other && same_own(a, b, one) => {}
-            _ => match text(piece).zip(text(other)) {
-                Some((one, other)) if std::ptr::eq(one, other) || one == other => {
-                    if one.ends_with(b":") {
-                        keys[depth.checked_sub(1)?] = Some(one);
-                    }
+    // Equal pieces are equal text only within one dictionary, and only with one name to fill templates with.
+    (a.tape.shares_dictionary(&b.tape) && json::same(a.own_bytes(Own::Name), b.own_bytes(Own::Name))).then_some(())?;
+    let (root, covered_is_selected) = selection.parts();
+    Comparison { a, b, covered_is_selected }.containers(a.tape.pieces(), b.tape.pieces(), Scope::Partly(root), 0)
+}
+
+/// How much of a value is selected.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Wholly,
+    Partly(&'a PathNode),
+}
+
+struct Comparison<'a> {
+    a: &'a Stored,
+    b: &'a Stored,
+    covered_is_selected: bool,
+}
+
+impl Comparison<'_> {
+    /// Walks two containers side by side, and enters only those items that both differ and are selected.
+    fn containers(&self, mut a: Pieces<'_>, mut b: Pieces<'_>, scope: Scope<'_>, level: usize) -> Option<()> {
+        let opener = a.bracket().filter(|&opener| b.bracket() == Some(opener))?;
+        (_, _) = (a.next(), b.next());
+        let mut before = a.emptied();
+        loop {
+            let (at_a, at_b) = (a, b);
+            let is_same = match (a.skip_item(), b.skip_item()) {
+                (Some(one), Some(other)) => json::same(one, other) && !self.may_hide_a_change(at_a, level),
+                (None, None) => return Some(()),
+                _ => return None,
+            };
+            if !is_same {
+                let Scope::Partly(paths) = scope else { return None };
+                let child = if opener == b'{' {
+                    paths.member(last_key(Node::at(before)?.text()?)?)
+                } else {
+                    // A run stands for several elements, so the positions of those after it might differ.
+                    (is_value(at_a) && is_value(at_b) && paths.ignores_position()).then(|| paths.element(0))?
+                };
+                if let Some(scope) = self.scope(child) {
+                    self.containers(at_a, at_b, scope, level + 1)?;
                 }
-                _ => (is_value(piece) && is_value(other) && is_unselected(&keys[..depth], selection)?).then_some(())?,
+            }
+            before = at_a;
+        }
+    }
+
+    /// The UID and the resourceVersion are the same piece in every version. They lie only in children of the root.
+    #[inline(always)]
+    fn may_hide_a_change(&self, mut item: Pieces<'_>, level: usize) -> bool {
+        match level {
+            0 => item.bracket().is_some(),
+            1 => match item.next() {
+                Some(Piece::Own(Own::Uid)) => !self.a.has_uid_of(self.b),
+                Some(Piece::Own(own)) => !json::same(self.a.own_bytes(own), self.b.own_bytes(own)),
+                _ => false,
             },
+            _ => false,
         }
     }
-    Some(())
-}
 
-fn same_own(a: &Stored, b: &Stored, own: Own) -> bool {
-    if own == Own::Uid { a.has_uid_of(b) } else { a.own_bytes(own) == b.own_bytes(own) }
-}
-
-fn text(piece: Piece<'_>) -> Option<&[u8]> {
-    match piece {
-        Piece::Shared(fragment) => Some(fragment.text),
-        Piece::Literal(text) => Some(text),
-        _ => None,
-    }
-}
-
-fn is_value(piece: Piece<'_>) -> bool {
-    match piece {
-        Piece::Shared(fragment) => fragment.is_value,
-        Piece::Literal(text) => !text.ends_with(b":"),
-        Piece::Packed(_) | Piece::Own(_) => true,
-        Piece::Open(_) | Piece::Close(_) => false,
-    }
-}
-
-/// Whether nothing at or below the place is selected.
-fn is_unselected(keys: &[Option<&[u8]>], selection: &Selection) -> Option<bool> {
-    let (mut node, covered_is_selected): (&PathNode, bool) = selection.parts();
-    for key in keys {
-        let child = match key {
-            Some(text) => node.member(last_key(text)?),
-            None => node.ignores_position().then(|| node.element(0))?,
-        };
-        match child {
-            Some(child) if child.covered => return Some(!covered_is_selected),
-            Some(child) => node = child,
-            None => return Some(covered_is_selected),
+    /// `None` if nothing at or below the place is selected.
+    fn scope<'p>(&self, paths: Option<&'p PathNode>) -> Option<Scope<'p>> {
+        match paths {
+            Some(paths) if !paths.is_covered() => Some(Scope::Partly(paths)),
+            _ => (paths.is_some() == self.covered_is_selected).then_some(Scope::Wholly),
         }
     }
-    Some(false)
+}
+
+/// For an item of an array.
+fn is_value(mut item: Pieces<'_>) -> bool {
+    item.next_shared().is_none_or(|fragment| fragment.is_value())
 }
 
 /// The quoted key that a piece ends in, unless it has a quote in it.
 fn last_key(text: &[u8]) -> Option<&[u8]> {
     let quoted = text.strip_suffix(b":")?;
-    let start = quoted.strip_suffix(b"\"")?.iter().rposition(|&byte| byte == b'"')?;
+    let start = memchr::memrchr(b'"', quoted.strip_suffix(b"\"")?)?;
     (!quoted[..start].ends_with(b"\\")).then_some(&quoted[start..])
 }

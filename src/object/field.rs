@@ -1,9 +1,9 @@
 //! Reads one value of an object without decoding the rest.
 
-use super::{Stored, decode, node::Node, tape::Own};
+use super::{Stored, decode, deserializer, node::Node, tape::Own};
 use crate::{
     error::Error,
-    json::{self, PathNode, Paths},
+    json::{self, Name, PathNode, Paths, Pointer},
 };
 use serde::de::DeserializeOwned;
 use std::{borrow::Cow, fmt};
@@ -29,49 +29,84 @@ impl<'a> Field<'a> {
         Self::new(Node::Literal(json), None)
     }
 
+    #[inline]
+    fn with(self, node: Node<'a>) -> Self {
+        Self { node, ..self }
+    }
+
     /// The value at a JSON Pointer below this one, such as `/status/conditions/0/type`.
+    ///
+    /// Text that is not a pointer finds nothing. [`at`](Self::at) takes one that has been checked.
     pub fn get(self, pointer: &str) -> Option<Self> {
-        json::segments(pointer)?.try_fold(self, |parent, segment| {
-            parent.member(&segment).or_else(|| parent.elements().nth(json::array_index(&segment)?))
-        })
+        let node = json::segments(pointer)?.try_fold(self.node, |parent, segment| parent.child(&Name::new(segment)));
+        node.map(|node| self.with(node))
+    }
+
+    /// The value at a checked pointer below this one.
+    pub fn at(self, pointer: &Pointer) -> Option<Self> {
+        pointer.names().iter().try_fold(self.node, Node::child).map(|node| self.with(node))
     }
 
     /// The member with exactly this key, if this is an object.
+    #[inline]
     pub fn member(self, key: &str) -> Option<Self> {
-        self.quoted_members().filter(|(quoted, _)| json::is_key(quoted, key)).last().map(|(_, value)| value)
+        self.node.member(&Name::new(key)).map(|node| self.with(node))
     }
 
     /// The members in their order, if this is an object.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Field<'a>)> {
-        self.quoted_members().filter_map(|(key, value)| Some((json::unescape(key)?, value)))
-    }
-
-    fn quoted_members(self) -> impl Iterator<Item = (&'a [u8], Field<'a>)> {
         let mut items = self.node.items(b'{').unwrap_or_default();
-        std::iter::from_fn(move || items.next_member().map(|(key, node)| (key, Self { node, ..self })))
+        let members = std::iter::from_fn(move || items.next_member());
+        members.filter_map(move |(key, node)| Some((json::unescape(key)?, self.with(node))))
     }
 
     /// The elements, if this is an array.
     pub fn elements(self) -> impl Iterator<Item = Field<'a>> {
         let mut items = self.node.items(b'[').unwrap_or_default();
-        std::iter::from_fn(move || items.next_element().map(|node| Self { node, ..self }))
+        std::iter::from_fn(move || items.next_element().map(|node| self.with(node)))
     }
 
     /// The values that `paths` name below this one, in the order of the JSON.
     pub fn select(self, paths: &Paths) -> Vec<Self> {
         let mut found = Vec::new();
-        self.select_into(Some(paths.root()), &mut found);
+        self.visit(paths.root(), &mut |field, paths| {
+            found.extend(paths.is_covered().then_some(field));
+            !paths.is_covered()
+        });
         found
     }
 
-    fn select_into(self, paths: Option<&PathNode>, found: &mut Vec<Self>) {
-        match paths {
-            Some(paths) if paths.covered => found.push(self),
-            Some(paths) => {
-                self.quoted_members().for_each(|(key, value)| value.select_into(paths.member(key), found));
-                self.elements().enumerate().for_each(|(index, value)| value.select_into(paths.element(index), found));
+    /// Reads several paths in one pass. Each value comes with the path that names it, as that was written.
+    ///
+    /// Values are in the order of the JSON. Unlike [`select`](Self::select), it gives a value once for each path that
+    /// names it, and also one that lies inside another.
+    pub fn select_with_paths(self, paths: &Paths) -> Vec<(&str, Self)> {
+        let mut found = Vec::with_capacity(paths.pointers().len());
+        self.visit(paths.root(), &mut |field, place| {
+            found.extend(paths.ending_at(place).map(|path| (path, field)));
+            true
+        });
+        found
+    }
+
+    /// Calls `enter` here, and if it agrees at every place below that the paths lead to.
+    fn visit(self, paths: &PathNode, enter: &mut impl FnMut(Self, &PathNode) -> bool) {
+        if !enter(self, paths) || !paths.goes_on() {
+            return;
+        }
+        self.node.search(paths, |below, node| self.with(node).visit(below, enter));
+        for (index, node) in self.node.outlined_elements().take(paths.positions()).enumerate() {
+            if let Some(below) = paths.element(index) {
+                self.with(node).visit(below, enter);
             }
-            None => {}
+        }
+    }
+
+    /// Which kind of value it is, by the byte that its JSON starts with.
+    pub(super) fn first_byte(self) -> u8 {
+        match self.node {
+            Node::Tree(opener, _) => opener,
+            node => node.text().and_then(<[u8]>::first).copied().unwrap_or(b'"'),
         }
     }
 
@@ -81,7 +116,7 @@ impl<'a> Field<'a> {
             Node::Own(Own::Name) => Some(self.object?.name().into()),
             Node::Own(Own::Version) => Some(self.object?.version().into()),
             Node::Own(Own::Uid) => Some(self.object?.uid()),
-            Node::Packed(_) => Some(json::unescape(&self.to_json())?.into_owned().into()),
+            Node::Packed(_) => json::unescape_owned(self.to_json().into_owned()).map(Cow::Owned),
             node => json::unescape(node.text()?),
         }
     }
@@ -106,29 +141,28 @@ impl<'a> Field<'a> {
         self.node.text() == Some(b"null")
     }
 
-    fn parse<T: std::str::FromStr>(self) -> Option<T> {
+    pub(super) fn parse<T: std::str::FromStr>(self) -> Option<T> {
         let text = self.node.text().filter(|text| !matches!(text.first(), Some(b'"' | b'{' | b'[')))?;
         str::from_utf8(text).ok()?.parse().ok()
     }
 
     /// The JSON of this value.
     pub fn to_json(self) -> Cow<'a, [u8]> {
-        let mut json = Vec::new();
-        match (self.node, self.object) {
-            (Node::Tree(_, pieces), Some(object)) => object.write_value(pieces, &mut json),
-            (Node::Own(own), Some(object)) => object.write_own(own, &mut json),
-            (Node::Packed(packed), Some(object)) => packed.unpack(object.own_bytes(Own::Name), &mut json, |_, _| {}),
-            (node, _) => return node.text().unwrap_or_default().into(),
+        match (self.node.text(), self.object) {
+            (None, Some(object)) => object.expand(self.node).into(),
+            (text, _) => text.unwrap_or_default().into(),
         }
-        json.into()
     }
 
-    /// Deserializes this value alone.
+    /// Deserializes this value alone, with the result that serde_json gives for its JSON.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Decode`](crate::ErrorKind::Decode) if it does not fit `T`, or is nested more than 127 levels.
     pub fn decode<T: DeserializeOwned>(self) -> Result<T, Error> {
+        if let Some(value) = self.object.and_then(|object| deserializer::read(object, self.node)) {
+            return Ok(value);
+        }
         decode::from_slice(&self.to_json()).map_err(|error| error.with_key(self.object.map_or("", Stored::key)))
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     Decoded, Interned, Object, Stored,
     encode::{Similar, encode},
-    stored::{Extras, Layout},
+    stored::{Extras, Layout, SHALLOW},
     tape::{Builder, Dictionary, Usage},
 };
 use crate::{
@@ -18,8 +18,6 @@ use std::{
 
 /// API servers store 10,000 levels at most.
 pub(crate) const DEFAULT_MAX_DEPTH: usize = 10_100;
-/// serde_json's own limit.
-const SHALLOW: usize = 127;
 
 /// Makes [`Object`]s that share what they have in common.
 ///
@@ -83,8 +81,8 @@ impl Interner {
             return Err(Error::new(ErrorKind::InvalidObject, "an object has no metadata.name"));
         }
         let similar = match similar.filter(|similar| Arc::ptr_eq(similar.tape.dictionary(), &self.dictionary)) {
-            Some(similar) if similar.key_bytes() == key.as_bytes() => Similar::PreviousVersion(&similar.tape),
-            Some(similar) => Similar::Neighbour(&similar.tape),
+            Some(similar) if similar.key_bytes() == key.as_bytes() => Similar::PreviousVersion(similar),
+            Some(similar) => Similar::Neighbour(similar),
             None => Similar::None,
         };
         let attempt = |json: &[u8]| {
@@ -92,9 +90,9 @@ impl Interner {
             let builder = Builder::new(&self.dictionary, prefix, key, json.len()).ok_or_else(|| {
                 Error::new(ErrorKind::LimitExceeded, "its identity is past the limit of 64 KiB, or its JSON past 4 GiB")
             })?;
-            let encoded = encode(builder, json, head, similar, self.max_depth);
+            let encoded = encode(builder, json, head, similar, self.max_depth, SHALLOW);
             let (tape, depth) = encoded.map_err(|invalid| explain(invalid, self.max_depth))?;
-            Ok((tape, layout.with_shallow(depth <= SHALLOW)))
+            Ok((tape, layout.with_depth(depth)))
         };
         let mut spacing = Box::default();
         let encoded = attempt(json).or_else(|error: Error| {

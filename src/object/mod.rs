@@ -1,11 +1,15 @@
 //! The immutable, interned object and its dictionary.
 
 mod decode;
+mod deserializer;
 mod diff;
 mod encode;
 mod field;
 mod interner;
+mod lookup;
 mod node;
+mod outline;
+mod serializer;
 mod stored;
 mod tape;
 
@@ -18,9 +22,9 @@ pub(crate) use stored::{Decoded, Interned, Stored};
 
 use crate::{
     error::Error,
-    json::{self, Paths, Selection},
+    json::{self, Paths, Pointer, Selection},
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde::de::DeserializeOwned;
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
@@ -74,7 +78,33 @@ impl<K> Object<K> {
 
     /// `metadata.generation`.
     pub fn generation(&self) -> Option<i64> {
-        self.get("/metadata/generation")?.as_i64()
+        self.interned.metadata("generation")?.as_i64()
+    }
+
+    /// `metadata.deletionTimestamp`, which the server sets when it begins to delete the object.
+    pub fn deletion_timestamp(&self) -> Option<Time> {
+        self.interned.metadata("deletionTimestamp")?.decode().ok()
+    }
+
+    /// `metadata.finalizers`.
+    pub fn finalizers(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.interned.metadata("finalizers").into_iter().flat_map(Field::elements).filter_map(Field::as_str)
+    }
+
+    /// The first entry of `status.conditions` with this `type`.
+    ///
+    /// Each kind has its own Rust type for conditions, so [decode](Field::decode) the entry or read one member:
+    ///
+    /// ```
+    /// # let json = br#"{"metadata":{"name":"a"},"status":{"conditions":[{"type":"Ready","status":"True"}]}}"#;
+    /// # let node = kube_informer::Interner::new().intern::<()>(json, None)?;
+    /// let status = node.condition("Ready").and_then(|ready| ready.member("status")?.as_str());
+    /// assert_eq!(status.as_deref(), Some("True"));
+    /// # Ok::<(), kube_informer::Error>(())
+    /// ```
+    pub fn condition(&self, r#type: &str) -> Option<Field<'_>> {
+        let mut conditions = self.interned.root().member("status")?.member("conditions")?.elements();
+        conditions.find(|entry| entry.member("type").and_then(Field::as_str).is_some_and(|found| found == r#type))
     }
 
     /// The value of one label.
@@ -89,29 +119,42 @@ impl<K> Object<K> {
 
     /// The value of one annotation.
     pub fn annotation(&self, key: &str) -> Option<Cow<'_, str>> {
-        self.get("/metadata/annotations")?.member(key)?.as_str()
+        self.interned.metadata("annotations")?.member(key)?.as_str()
     }
 
     /// All annotations.
     pub fn annotations(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        let members = self.get("/metadata/annotations").into_iter().flat_map(Field::members);
+        let members = self.interned.metadata("annotations").into_iter().flat_map(Field::members);
         members.filter_map(|(key, value)| Some((key, value.as_str()?)))
     }
 
     /// `metadata.ownerReferences`, without any entry that is malformed.
     pub fn owners(&self) -> impl Iterator<Item = OwnerReference> {
-        let entries = self.get("/metadata/ownerReferences").into_iter().flat_map(Field::elements);
+        let entries = self.interned.metadata("ownerReferences").into_iter().flat_map(Field::elements);
         entries.filter_map(|entry| entry.decode().ok())
     }
 
     /// The value at a JSON Pointer, such as `/spec/nodeName`. The empty pointer is the whole object.
+    ///
+    /// Text that is not a pointer, such as `spec/nodeName`, finds nothing. [`at`](Self::at) takes one that has been
+    /// checked.
     pub fn get(&self, pointer: &str) -> Option<Field<'_>> {
         self.interned.root().get(pointer)
+    }
+
+    /// The value at a checked pointer.
+    pub fn at(&self, pointer: &Pointer) -> Option<Field<'_>> {
+        self.interned.root().at(pointer)
     }
 
     /// The values that `paths` name, which may have wildcards.
     pub fn select(&self, paths: &Paths) -> Vec<Field<'_>> {
         self.interned.root().select(paths)
+    }
+
+    /// Reads several paths in one pass. Each value comes with the path that names it: see [`Field::select_with_paths`].
+    pub fn select_with_paths<'p>(&self, paths: &'p Paths) -> Vec<(&'p str, Field<'_>)> {
+        self.interned.root().select_with_paths(paths)
     }
 
     /// Whether the JSON at a pointer differs from that in `other`, or is in only one of the two.
@@ -145,6 +188,8 @@ impl<K> Object<K> {
     }
 
     /// Deserializes the whole object into another type, such as a struct with just the fields that you need.
+    ///
+    /// What the type ignores is stepped over unread. The result is what serde_json makes of [`to_json`](Self::to_json).
     ///
     /// # Errors
     ///

@@ -1,6 +1,9 @@
 //! Walks a stored object as a tree, whether a value lies in the tape or inside a piece of text.
 
-use super::tape::{Fragment, Own, Packed, Piece, Pieces};
+use super::{
+    outline::Outline,
+    tape::{Fragment, Own, Packed, Piece, Pieces},
+};
 use crate::json::Cursor;
 
 /// One JSON value.
@@ -10,6 +13,8 @@ pub(super) enum Node<'a> {
     Shared(Fragment<'a>),
     /// A part of a fragment.
     Part(&'a [u8]),
+    /// A part of a fragment that a lookup has come to.
+    Outlined(&'a [u8], Outline<'a>),
     /// Text that only this object has.
     Literal(&'a [u8]),
     Packed(Packed<'a>),
@@ -22,8 +27,8 @@ impl<'a> Node<'a> {
     /// The value that starts at `pieces`.
     #[inline(always)]
     pub fn at(mut pieces: Pieces<'a>) -> Option<Self> {
-        match { pieces }.next()? {
-            Piece::Open(opener) => Some(Self::Tree(opener, pieces)),
+        match pieces.bracket() {
+            Some(opener @ (b'{' | b'[')) => Some(Self::Tree(opener, pieces)),
             _ => Self::read(&mut pieces),
         }
     }
@@ -39,7 +44,7 @@ impl<'a> Node<'a> {
             Piece::Own(own) => Self::Own(own),
             Piece::Open(opener) => {
                 *pieces = start;
-                pieces.skip_container();
+                pieces.skip_item();
                 Self::Tree(opener, start)
             }
             Piece::Close(_) => {
@@ -53,7 +58,8 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn text(self) -> Option<&'a [u8]> {
         match self {
-            Self::Shared(Fragment { text, .. }) | Self::Part(text) | Self::Literal(text) => Some(text),
+            Self::Shared(fragment) => Some(fragment.text()),
+            Self::Part(text) | Self::Outlined(text, _) | Self::Literal(text) => Some(text),
             _ => None,
         }
     }
@@ -110,8 +116,8 @@ impl<'a> Items<'a> {
     pub fn next_element(&mut self) -> Option<Node<'a>> {
         if self.text.is_empty() {
             match self.take_value()? {
-                Node::Shared(run) if !run.is_value => {
-                    (self.text, self.text_is_literal) = (Cursor::new(run.text), false)
+                Node::Shared(run) if !run.is_value() => {
+                    (self.text, self.text_is_literal) = (Cursor::new(run.text()), false)
                 }
                 node => return Some(node),
             }

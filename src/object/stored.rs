@@ -3,7 +3,7 @@
 use super::{
     Field,
     node::Node,
-    tape::{Own, Packed, Piece, Pieces, Tape},
+    tape::{Own, Piece, Pieces, Tape, pack_uuid, unpack_uuid},
 };
 use crate::{json, wire::Head};
 use std::{
@@ -13,6 +13,9 @@ use std::{
     ops::Range,
     sync::{Arc, OnceLock},
 };
+
+/// The deepest nesting that serde_json reads.
+pub(super) const SHALLOW: usize = 127;
 
 /// A shared [`Stored`].
 pub(crate) type Interned = Arc<Stored>;
@@ -35,7 +38,8 @@ pub(super) struct Layout {
     name_end: u16,
     version_end: u16,
     uid_is_packed: bool,
-    is_shallow: bool,
+    /// The object is nested no deeper, unless this is the greatest value. Past `SHALLOW` it is exact.
+    depth: u8,
 }
 
 /// What few objects need.
@@ -55,8 +59,8 @@ impl Extras {
 }
 
 impl Layout {
-    pub fn with_shallow(self, is_shallow: bool) -> Self {
-        Self { is_shallow, ..self }
+    pub fn with_depth(self, depth: usize) -> Self {
+        Self { depth: depth.try_into().unwrap_or(u8::MAX), ..self }
     }
 
     /// The prefix for an identity. The layout is good only if the prefix is shorter than 64 KiB.
@@ -71,10 +75,10 @@ impl Layout {
         let (name_start, name_end) = ((prefix.len() - head.name().len()) as u16, prefix.len() as u16);
         prefix.extend_from_slice(head.version().as_bytes());
         let version_end = prefix.len() as u16;
-        let packed = Packed::uuid_bytes(head.uid().as_bytes());
+        let packed = pack_uuid(head.uid().as_bytes());
         prefix.extend_from_slice(packed.as_ref().map_or(head.uid().as_bytes(), |bytes| bytes));
         let (key_end, uid_is_packed) = (key.len() as u16, packed.is_some());
-        (prefix, Self { key_end, namespace_start, name_start, name_end, version_end, uid_is_packed, is_shallow: false })
+        (prefix, Self { key_end, namespace_start, name_start, name_end, version_end, uid_is_packed, depth: 0 })
     }
 }
 
@@ -121,7 +125,7 @@ impl Stored {
 
     pub fn uid(&self) -> Cow<'_, str> {
         if self.layout.uid_is_packed {
-            String::from_utf8_lossy(&Packed::uuid_text(self.uid_bytes())[1..37]).into_owned().into()
+            String::from_utf8_lossy(&unpack_uuid(self.uid_bytes())[1..37]).into_owned().into()
         } else {
             String::from_utf8_lossy(self.uid_bytes())
         }
@@ -135,13 +139,23 @@ impl Stored {
         Head::new(self.namespace(), self.name(), &self.uid(), self.version())
     }
 
-    pub fn root(&self) -> Field<'_> {
-        Field::new(Node::at(self.tape.pieces()).unwrap_or(Node::Literal(b"null")), Some(self))
+    #[inline]
+    pub(super) fn root_node(&self) -> Node<'_> {
+        Node::at(self.tape.pieces()).unwrap_or(Node::Literal(b"null"))
     }
 
-    /// Whether it is known to be nested no deeper than serde_json reads.
+    #[inline]
+    pub fn root(&self) -> Field<'_> {
+        Field::new(self.root_node(), Some(self))
+    }
+
+    /// Whether it is nested no deeper than serde_json reads.
     pub fn is_shallow(&self) -> bool {
-        self.layout.is_shallow
+        self.depth_bound() <= SHALLOW
+    }
+
+    pub(super) fn depth_bound(&self) -> usize {
+        if self.layout.depth == u8::MAX { usize::MAX } else { self.layout.depth.into() }
     }
 
     pub fn pinned(&self) -> Option<&Decoded> {
@@ -166,7 +180,7 @@ impl Stored {
     /// The JSON without whitespace between its tokens.
     pub fn compact_json(&self) -> Vec<u8> {
         let mut json = Vec::with_capacity(self.tape.json_len());
-        self.write_value(self.tape.pieces(), &mut json);
+        self.write_pieces(self.tape.pieces(), &mut json, |_, _| {});
         json
     }
 
@@ -182,13 +196,18 @@ impl Stored {
         self.tape.json_len() == other.tape.json_len()
             && self.tape.prefix() == other.tape.prefix()
             && self.pinned().or(other.pinned()).is_none()
-            && ((self.tape.is_identical(&other.tape) && self.layout == other.layout)
+            && ((self.tape.is_identical(&other.tape) && self.layout.with_depth(0) == other.layout.with_depth(0))
                 || self.compact_json() == other.compact_json())
     }
 
-    /// Appends the value that starts at `pieces`.
-    pub(super) fn write_value(&self, pieces: Pieces<'_>, out: &mut Vec<u8>) {
-        self.write_pieces(pieces, out, |_, _| {});
+    /// The JSON of a value that is not stored as text.
+    pub(super) fn expand(&self, value: Node<'_>) -> Vec<u8> {
+        let mut json = Vec::with_capacity(64);
+        match value {
+            Node::Tree(_, pieces) => self.write_pieces(pieces, &mut json, |_, _| {}),
+            string => self.write_string(string, &mut json, |_, _| {}),
+        }
+        json
     }
 
     /// Appends the JSON, and reports where in `out` each shared text went, with a number that stands for that text.
@@ -209,12 +228,12 @@ impl Stored {
             }
             match piece {
                 Piece::Shared(fragment) => {
-                    note_shared(fragment.id.number().into(), out.len()..out.len() + fragment.text.len());
-                    out.extend_from_slice(fragment.text);
+                    note_shared(fragment.number().into(), out.len()..out.len() + fragment.text().len());
+                    out.extend_from_slice(fragment.text());
                 }
                 Piece::Literal(text) => out.extend_from_slice(text),
-                Piece::Packed(packed) => packed.unpack(self.own_bytes(Own::Name), out, &mut note_shared),
-                Piece::Own(own) => self.write_own(own, out),
+                Piece::Packed(packed) => self.write_string(Node::Packed(packed), out, &mut note_shared),
+                Piece::Own(own) => self.write_string(Node::Own(own), out, &mut note_shared),
                 Piece::Open(opener) => {
                     depth += 1;
                     out.push(opener);
@@ -231,6 +250,7 @@ impl Stored {
         }
     }
 
+    #[inline]
     pub(super) fn own_bytes(&self, own: Own) -> &[u8] {
         match own {
             Own::Name => self.bytes(self.layout.name_start..self.layout.name_end),
@@ -239,17 +259,40 @@ impl Stored {
         }
     }
 
-    pub(super) fn write_own(&self, own: Own, out: &mut Vec<u8>) {
-        if own == Own::Uid && self.layout.uid_is_packed {
-            return out.extend_from_slice(&Packed::uuid_text(self.uid_bytes()));
+    #[inline(always)]
+    fn write_string(&self, string: Node<'_>, out: &mut Vec<u8>, mut note_shared: impl FnMut(u64, Range<usize>)) {
+        self.unpack(string, |part, number| {
+            if let Some(number) = number {
+                note_shared(number, out.len()..out.len() + part.len());
+            }
+            out.extend_from_slice(part);
+            Some(())
+        });
+    }
+
+    /// Like [`Packed::unpack`](super::tape::Packed::unpack), for any string that is not stored as text.
+    #[inline(always)]
+    pub(super) fn unpack(
+        &self,
+        string: Node<'_>,
+        mut write: impl FnMut(&[u8], Option<u64>) -> Option<()>,
+    ) -> Option<()> {
+        match string {
+            Node::Packed(packed) => packed.unpack(self.own_bytes(Own::Name), write),
+            Node::Own(Own::Uid) if self.layout.uid_is_packed => write(&unpack_uuid(self.uid_bytes()), None),
+            Node::Own(own) => [b"\"", self.own_bytes(own), b"\""].into_iter().try_for_each(|part| write(part, None)),
+            _ => None,
         }
-        out.push(b'"');
-        out.extend_from_slice(self.own_bytes(own));
-        out.push(b'"');
+    }
+
+    /// One member of `metadata`.
+    #[inline]
+    pub fn metadata(&self, key: &str) -> Option<Field<'_>> {
+        self.root().member("metadata")?.member(key)
     }
 
     fn label_field(&self) -> Option<Field<'_>> {
-        self.root().member("metadata")?.member("labels")
+        self.metadata("labels")
     }
 
     fn copied_labels(&self) -> &BTreeMap<String, String> {
@@ -267,7 +310,14 @@ impl Stored {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        match self.label_field()?.member(key)?.as_str()? {
+        self.label_finder()(key)
+    }
+
+    /// Like `label`, but finds the labels once for any number of keys.
+    #[inline]
+    pub fn label_finder<'a>(&'a self) -> impl Fn(&str) -> Option<&'a str> {
+        let labels = self.label_field();
+        move |key| match labels?.member(key)?.as_str()? {
             Cow::Borrowed(value) => Some(value),
             Cow::Owned(_) => self.copied_labels().get(key).map(String::as_str),
         }

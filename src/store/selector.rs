@@ -2,7 +2,7 @@
 
 use crate::{
     error::{Error, ErrorKind},
-    object::Object,
+    object::{Object, Stored},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube_client::core::{self, Expression};
@@ -45,7 +45,11 @@ impl Selector {
 
     /// Whether the object's labels meet every requirement.
     pub fn matches<K>(&self, object: &Object<K>) -> bool {
-        self.matches_labels(|key| object.label(key))
+        self.matches_stored(&object.interned)
+    }
+
+    pub(crate) fn matches_stored(&self, object: &Stored) -> bool {
+        self.0.is_empty() || self.matches_labels(object.label_finder())
     }
 
     pub(crate) fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {

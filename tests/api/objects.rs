@@ -8,6 +8,7 @@ mod oracle;
 mod properties;
 #[path = "objects/tree.rs"]
 mod tree;
+pub(crate) mod types;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube_informer::{ErrorKind, Field, Interner, Object, Paths};

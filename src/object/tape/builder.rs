@@ -1,16 +1,32 @@
 //! Writes a tape piece by piece, under the lock of its dictionary.
+//!
+//! Calls in a wrong order give wrong JSON or a panic, and never a tape that is unsafe to read.
 
-use super::{dictionary::Ledger, *};
-use crate::sync::MutexGuard;
+use super::{
+    Dictionary, Fragment, Own, OwnTexts, Packed, Pieces, Tape, claims::Claim, dictionary::Locked, format::*, packed,
+    replay::replay, sightings, template, verify,
+};
+use std::{ops::Range, sync::Arc};
 
-/// A place between two pieces. Replacing or cutting what lies before it makes it invalid.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::object) struct Mark(usize);
+/// How many containers may be open at once.
+pub(in crate::object) const MAX_OPEN: usize = 12;
 
-/// What the dictionary knows of a text.
+/// Where a fragment goes.
 #[derive(Clone, Copy)]
-pub(in crate::object) enum Sighting<'a> {
-    Shared(FragmentId<'a>),
+pub(in crate::object) enum Target {
+    /// After the pieces so far.
+    End,
+    /// In place of the last piece, or of the whole container that was just closed.
+    Last,
+    /// In place of the run of the innermost open container.
+    Run,
+}
+
+/// What the dictionary knew of a text.
+#[derive(Clone, Copy)]
+pub(in crate::object) enum Sighting {
+    /// It is a fragment, which the tape now refers to.
+    Shared,
     /// It has earned a place: validate it and call [`Builder::admit`].
     Due(Hash),
     /// Store it in the object and call [`Builder::credit`].
@@ -25,13 +41,26 @@ pub(in crate::object) struct Hash {
     fixed: u64,
 }
 
-/// No tape of the same dictionary may be dropped by this thread while a builder exists.
+/// A container that is not closed yet. Its offsets all lie between pieces.
+#[derive(Clone, Default)]
+struct Container {
+    start: usize,
+    /// Some of its items, side by side, that one fragment may replace.
+    run: Range<usize>,
+}
+
+/// Dropping a tape of the same dictionary on this thread while a builder exists would deadlock.
 pub(in crate::object) struct Builder<'a> {
-    dictionary: &'a Arc<Dictionary>,
-    ledger: MutexGuard<'a, Ledger>,
+    owner: &'a Arc<Dictionary>,
+    dictionary: Locked<'a>,
     bytes: Vec<u8>,
     prefix_len: u16,
     json_len: u32,
+    /// Where the last item of the innermost container starts, or would.
+    last: usize,
+    /// The first stands for the outside of the root.
+    open: [Container; MAX_OPEN + 1],
+    depth: usize,
     witness: u8,
     /// New fragments. The builder holds one count on each, so those that end up unused are freed with it.
     admitted: Vec<u32>,
@@ -40,73 +69,233 @@ pub(in crate::object) struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     /// `None` if the prefix or the JSON is too long for a tape.
-    pub fn new(dictionary: &'a Arc<Dictionary>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
+    #[inline]
+    pub fn new(owner: &'a Arc<Dictionary>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
         let (prefix_len, json_len32) = (prefix.len().try_into().ok()?, json_len.try_into().ok()?);
         let witness = sightings::hash(key.as_bytes()) as u8;
-        let mut ledger = dictionary.ledger.lock();
-        let json_bytes = ledger.usage.json_bytes + json_len;
-        ledger.sightings.grow_to(json_bytes);
+        let mut dictionary = owner.lock();
+        let json_bytes = dictionary.ledger.usage.json_bytes + json_len;
+        dictionary.ledger.sightings.grow_to(json_bytes);
         Some(Self {
+            owner,
             dictionary,
-            ledger,
+            last: prefix.len(),
             bytes: prefix,
             prefix_len,
             json_len: json_len32,
+            open: Default::default(),
+            depth: 0,
             witness,
             admitted: Vec::new(),
             admitted_len: 0,
         })
     }
 
-    #[inline]
-    pub fn mark(&self) -> Mark {
-        Mark(self.bytes.len())
+    fn pieces(&self) -> &[u8] {
+        &self.bytes[self.prefix_len.into()..]
     }
 
-    #[inline]
-    pub fn len_between(&self, start: Mark, end: Mark) -> usize {
-        end.0 - start.0
+    /// The bytes, to append one item to.
+    #[inline(always)]
+    fn next_item(&mut self) -> &mut Vec<u8> {
+        self.last = self.bytes.len();
+        &mut self.bytes
     }
 
-    pub fn cut(&mut self, mark: Mark) {
-        self.bytes.truncate(mark.0);
+    /// Appends one item with `write`, unless that declines.
+    #[inline(always)]
+    fn try_item<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Option<T>) -> Option<T> {
+        let start = self.bytes.len();
+        let written = write(&mut self.bytes);
+        match written {
+            Some(_) => self.last = start,
+            None => self.bytes.truncate(start),
+        }
+        written
+    }
+
+    /// What the last piece takes, or the whole container that was just closed.
+    #[inline]
+    pub fn last_len(&self) -> usize {
+        self.bytes.len() - self.last
+    }
+
+    /// Takes back the last piece, or the whole container that was just closed.
+    pub fn drop_last(&mut self) {
+        self.bytes.truncate(self.last);
+        if self.open[self.depth].run.end > self.last {
+            self.clear_run();
+        }
+    }
+
+    /// Makes the run of the innermost container end with the last item. An empty run also starts with it.
+    #[inline(always)]
+    pub fn extend_run(&mut self) {
+        let run = &mut self.open[self.depth].run;
+        *run = if Range::is_empty(run) { self.last } else { run.start }..self.bytes.len();
+    }
+
+    #[inline(always)]
+    pub fn clear_run(&mut self) {
+        self.open[self.depth].run = 0..0;
+    }
+
+    pub fn run_len(&self) -> usize {
+        self.open[self.depth].run.len()
     }
 
     #[inline]
     pub fn open(&mut self, opener: u8) {
-        self.bytes.extend_from_slice(&[if opener == b'{' { OPEN_OBJECT } else { OPEN_ARRAY }, UNKNOWN_LEN]);
+        self.open[self.depth + 1] = Container { start: self.bytes.len(), run: 0..0 };
+        self.depth += 1;
+        self.bytes.extend_from_slice(&[if opener == b'{' { OPEN } else { OPEN | IS_ARRAY }, 0]);
+        self.last = self.bytes.len();
     }
 
-    /// Closes the container that was opened at `start`.
+    /// Closes the innermost container. Lookups trust `may_repeat_keys` to stop at the first match.
     #[inline]
-    pub fn close(&mut self, start: Mark) {
-        self.bytes.push(if self.bytes[start.0] == OPEN_OBJECT { CLOSE_OBJECT } else { CLOSE_ARRAY });
-        self.bytes[start.0 + 1] = u8::try_from(self.bytes.len() - start.0 - 2).unwrap_or(UNKNOWN_LEN);
-    }
-
-    #[inline]
-    pub fn shared(&mut self, fragment: FragmentId<'_>) {
-        assert!(std::ptr::eq(fragment.owner, &self.dictionary.fragments), "a fragment of another dictionary");
-        match u16::try_from(fragment.id).map(u16::to_be_bytes) {
-            Ok(piece @ [..SHORT_LITERAL, _]) => self.bytes.extend_from_slice(&piece),
-            _ => {
-                self.bytes.push(LONG_SHARED);
-                self.bytes.extend_from_slice(&fragment.id.to_le_bytes());
-            }
+    pub fn close(&mut self, may_repeat_keys: bool) {
+        let start = self.open[self.depth].start;
+        self.depth = self.depth.checked_sub(1).expect("a container is open");
+        self.bytes.push(if opener(self.bytes[start]) == b'{' { CLOSE_OBJECT } else { CLOSE_ARRAY });
+        self.bytes[start] |= if may_repeat_keys { MAY_REPEAT_KEYS } else { 0 };
+        let len = self.bytes.len() - start - 2;
+        if let Ok(len) = u8::try_from(len) {
+            self.bytes[start + 1] = len;
+        } else {
+            let [low, high] = u16::try_from(len).unwrap_or(0).to_le_bytes();
+            self.bytes[start] |= IS_LONG;
+            self.bytes[start + 1] = low;
+            self.bytes.insert(start + 2, high);
         }
+        self.last = start;
+    }
+
+    /// Copies a piece of another tape of this dictionary.
+    #[inline(always)]
+    pub fn shared(&mut self, fragment: Fragment<'_>) {
+        assert!(fragment.belongs_to(&self.owner.fragments), "a fragment of another dictionary");
+        write_shared(fragment.number(), self.next_item());
+    }
+
+    /// Copies a piece of another tape of this dictionary.
+    #[inline]
+    pub fn packed(&mut self, packed: Packed<'_>) {
+        assert!(packed.piece().belongs_to(&self.owner.fragments), "a piece of another dictionary");
+        self.next_item().extend_from_slice(packed.piece().bytes());
     }
 
     /// Copies the container at `pieces` if `input` starts with it, and returns its length there.
     #[inline]
     pub fn replay(&mut self, pieces: Pieces<'_>, input: &[u8], own: &OwnTexts<'_>, is_update: bool) -> Option<usize> {
-        assert!(std::ptr::eq(pieces.fragments, &self.dictionary.fragments), "pieces of another dictionary");
-        let start = self.bytes.len();
-        let replay = if is_update { Pieces::replay::<true> } else { Pieces::replay::<false> };
-        let len = replay(pieces, input, own, &mut self.bytes);
-        if len.is_none() {
-            self.bytes.truncate(start);
+        assert!(pieces.belongs_to(&self.owner.fragments), "pieces of another dictionary");
+        let replay = if is_update { replay::<true> } else { replay::<false> };
+        self.try_item(|bytes| replay(pieces, input, own, bytes))
+    }
+
+    #[inline]
+    pub fn literal(&mut self, text: &[u8]) {
+        write_literal(text, self.next_item());
+    }
+
+    #[inline]
+    pub fn own(&mut self, own: Own) {
+        self.next_item().push(match own {
+            Own::Name => OWN_NAME,
+            Own::Uid => OWN_UID,
+            Own::Version => OWN_VERSION,
+        });
+    }
+
+    /// Packs the timestamp that `text` starts with, if any, and returns its length.
+    #[inline]
+    pub fn time(&mut self, text: &[u8]) -> Option<usize> {
+        let piece = packed::pack_time(text)?;
+        self.next_item().extend_from_slice(&piece);
+        Some(packed::TIME_LEN)
+    }
+
+    /// Packs `text` if it is a UUID or ends in a digest.
+    pub fn hex(&mut self, text: &[u8]) -> bool {
+        self.try_item(|bytes| packed::pack_hex(text, bytes)).is_some()
+    }
+
+    /// Stores a valid string by its template, if that is shared or has earned to be.
+    pub fn template(&mut self, text: &[u8], name: Option<&[u8]>) -> bool {
+        let Some((template, words)) = template::split(text, name) else { return false };
+        let shared = match self.find(&template) {
+            Ok(id) => Some(id),
+            Err(hash) if self.is_due(hash) => self.add(hash, &template, false),
+            Err(hash) => {
+                self.credit(hash, template.len(), text.len() - words.len());
+                None
+            }
+        };
+        shared.map(|id| write_template(id, &words, self.next_item())).is_some()
+    }
+
+    /// Looks a text up, and puts its fragment at `target` if it has one.
+    #[inline]
+    pub fn sight(&mut self, text: &[u8], target: Target) -> Sighting {
+        match self.find(text) {
+            Ok(id) => {
+                self.place(id, target);
+                Sighting::Shared
+            }
+            Err(hash) if self.is_due(hash) => Sighting::Due(hash),
+            Err(hash) => Sighting::Rare(hash),
         }
-        len
+    }
+
+    /// Adds a valid text to the dictionary and puts it at `target`, unless the dictionary is full.
+    pub fn admit(&mut self, hash: Hash, text: &[u8], is_value: bool, target: Target) -> bool {
+        self.add(hash, text, is_value).map(|id| self.place(id, target)).is_some()
+    }
+
+    /// Notes that a rare text took `stored_len` bytes of this tape.
+    #[inline]
+    pub fn credit(&mut self, hash: Hash, text_len: usize, stored_len: usize) {
+        self.dictionary.ledger.sightings.credit(hash.fixed, self.witness, text_len, stored_len.saturating_sub(2));
+    }
+
+    #[inline]
+    fn find(&self, text: &[u8]) -> Result<u32, Hash> {
+        let keyed = self.dictionary.hash(text);
+        self.dictionary.find(keyed, text).ok_or_else(|| Hash { keyed, fixed: sightings::hash(text) })
+    }
+
+    #[inline]
+    fn is_due(&mut self, hash: Hash) -> bool {
+        self.dictionary.ledger.sightings.redeem(hash.fixed, self.witness)
+    }
+
+    fn add(&mut self, hash: Hash, text: &[u8], is_value: bool) -> Option<u32> {
+        debug_assert!(self.dictionary.hash(text) == hash.keyed, "the hash of another text");
+        let id = self.dictionary.admit(hash.keyed, text, is_value)?;
+        self.admitted.push(id);
+        self.admitted_len += text.len();
+        Some(id)
+    }
+
+    #[inline]
+    fn place(&mut self, id: u32, target: Target) {
+        match target {
+            Target::End => {}
+            Target::Last => self.drop_last(),
+            Target::Run => return self.replace_run(id),
+        }
+        write_shared(id, self.next_item());
+    }
+
+    fn replace_run(&mut self, id: u32) {
+        let run = std::mem::take(&mut self.open[self.depth].run);
+        assert!(!run.is_empty(), "no run to replace");
+        let (len, last_len) = (self.bytes.len(), self.last_len());
+        write_shared(id, &mut self.bytes);
+        let piece_len = self.bytes.len() - len;
+        self.bytes[run.end..].rotate_right(piece_len);
+        self.bytes.drain(run.clone());
+        self.last = if self.last < run.end { run.start } else { self.bytes.len() - last_len };
     }
 
     /// How much text this builder has added to the dictionary.
@@ -114,152 +303,59 @@ impl<'a> Builder<'a> {
         self.admitted_len
     }
 
-    /// Puts one fragment in place of the pieces between two marks.
-    pub fn replace(&mut self, start: Mark, end: Mark, fragment: FragmentId<'_>) {
-        let len = self.bytes.len();
-        self.shared(fragment);
-        let piece_len = self.bytes.len() - len;
-        self.bytes[end.0..].rotate_right(piece_len);
-        self.bytes.drain(start.0..end.0);
-    }
-
-    #[inline]
-    pub fn literal(&mut self, text: &[u8]) {
-        if (1..=MAX_SHORT_LITERAL).contains(&text.len()) {
-            self.bytes.push(SHORT_LITERAL + (text.len() - 1) as u8);
-        } else {
-            assert!(text.len() <= self.json_len as usize, "a literal longer than its object");
-            self.bytes.push(LONG_LITERAL);
-            self.bytes.extend_from_slice(&(text.len() as u32).to_le_bytes());
-        }
-        self.bytes.extend_from_slice(text);
-    }
-
-    #[inline]
-    pub fn own(&mut self, own: Own) {
-        self.bytes.push(match own {
-            Own::Name => OWN_NAME,
-            Own::Uid => OWN_UID,
-            Own::Version => OWN_VERSION,
-        });
-    }
-
-    /// The piece must be of a tape of this dictionary.
-    #[inline]
-    pub fn packed(&mut self, packed: Packed<'_>) {
-        self.bytes.extend_from_slice(packed.bytes());
-    }
-
-    /// Packs the timestamp that `text` starts with, if any, and returns its length.
-    #[inline]
-    pub fn time(&mut self, text: &[u8]) -> Option<usize> {
-        self.bytes.extend_from_slice(&packed::pack_time(text)?);
-        Some(packed::TIME_LEN)
-    }
-
-    /// Stores a valid string by its template, if that is shared or has earned to be.
-    pub fn template(&mut self, text: &[u8], name: Option<&[u8]>) -> bool {
-        let Some((template, words)) = template::split(text, name) else { return false };
-        let shared = match self.sight(&template) {
-            Sighting::Shared(fragment) => Some(fragment),
-            Sighting::Due(hash) => self.admit(hash, &template, false),
-            Sighting::Rare(hash) => {
-                self.credit(hash, template.len(), text.len() - words.len());
-                None
-            }
-        };
-        if let Some(fragment) = shared {
-            self.bytes.push(TEMPLATE);
-            self.bytes.extend_from_slice(&fragment.id.to_le_bytes());
-            self.bytes.push(words.len() as u8);
-            self.bytes.extend_from_slice(&words);
-        }
-        shared.is_some()
-    }
-
-    /// Packs `text` if it is a UUID or ends in a digest.
-    pub fn hex(&mut self, text: &[u8]) -> bool {
-        packed::pack_hex(text, &mut self.bytes)
-    }
-
-    #[inline]
-    pub fn sight(&mut self, text: &[u8]) -> Sighting<'a> {
-        let keyed = self.dictionary.hasher.hash_one(text);
-        if let Some(id) = self.ledger.find(self.dictionary, keyed, text) {
-            return Sighting::Shared(self.fragment(id));
-        }
-        let hash = Hash { keyed, fixed: sightings::hash(text) };
-        if self.ledger.sightings.redeem(hash.fixed, self.witness) { Sighting::Due(hash) } else { Sighting::Rare(hash) }
-    }
-
-    fn fragment(&self, id: u32) -> FragmentId<'a> {
-        FragmentId { owner: &self.dictionary.fragments, id }
-    }
-
-    /// Notes that a rare text took `stored_len` bytes of this tape.
-    #[inline]
-    pub fn credit(&mut self, hash: Hash, text_len: usize, stored_len: usize) {
-        self.ledger.sightings.credit(hash.fixed, self.witness, text_len, stored_len.saturating_sub(2));
-    }
-
-    /// Adds a valid text to the dictionary, unless that is full.
-    pub fn admit(&mut self, hash: Hash, text: &[u8], is_value: bool) -> Option<FragmentId<'a>> {
-        let id = self.ledger.admit(self.dictionary, hash.keyed, text, is_value)?;
-        self.admitted.push(id);
-        self.admitted_len += text.len();
-        Some(self.fragment(id))
-    }
-
-    /// Records how deep a value is nested that is stored as text, and returns the greatest depth so far.
+    /// Records how deep a fragment is nested, and returns the greatest depth that any has had.
     pub fn note_depth(&mut self, depth: usize) -> usize {
-        self.ledger.deepest = self.ledger.deepest.max(depth);
-        self.ledger.deepest
+        let deepest = &mut self.dictionary.ledger.deepest;
+        *deepest = depth.max(*deepest);
+        *deepest
     }
 
     pub fn finish(mut self) -> Tape {
-        let ledger = &mut *self.ledger;
-        for_each_id(&self.bytes[self.prefix_len.into()..], |id| ledger.retain(id));
-        let claim = ledger.claims.issue();
+        assert!(self.depth == 0, "a container is still open");
+        let dictionary = &mut self.dictionary;
+        for_each_id(&self.bytes[self.prefix_len.into()..], |id| dictionary.retain(id));
+        let claim = dictionary.ledger.claims.issue();
         self.tape(claim)
     }
 
     /// The whole tape, if `json` differs from the previous version only in timestamps and identity.
-    /// Either way the builder is left empty.
+    /// The builder must be empty, and is so again afterwards.
     pub fn repeat(&mut self, previous: &Tape, json: &[u8], own: &OwnTexts<'_>) -> Option<Tape> {
-        let (start, pieces) = (Mark(self.prefix_len.into()), previous.pieces());
-        self.cut(start);
+        assert!(self.pieces().is_empty());
+        let pieces = previous.pieces();
         // The prefix holds the resourceVersion, which is all that can change the length of a repeat.
-        let is_repeat = json.len() + previous.prefix().len() == previous.json_len() + start.0
-            && pieces.rest.first() == Some(&OPEN_OBJECT)
+        let is_repeat = json.len() + previous.prefix().len() == previous.json_len() + usize::from(self.prefix_len)
             && self.replay(pieces, json, own, true) == Some(json.len())
             // A replay changes no id and no length, so this says that it copied every id.
-            && self.len_between(start, self.mark()) == pieces.rest.len();
+            && self.pieces().len() == pieces.bytes().len();
         let tape = is_repeat.then(|| {
-            self.ledger.claims.join(previous.claim);
+            verify::same_ids(self.pieces(), pieces.bytes());
+            self.dictionary.ledger.claims.join(previous.claim);
             self.tape(previous.claim)
         });
-        self.cut(start);
+        self.drop_last();
         tape
     }
 
     fn tape(&mut self, claim: Claim) -> Tape {
-        let ledger = &mut *self.ledger;
-        ledger.usage.tapes += 1;
-        ledger.usage.tape_bytes += self.bytes.len();
-        ledger.usage.json_bytes += self.json_len as usize;
+        verify::tape(&self.dictionary, self.pieces());
+        let usage = &mut self.dictionary.ledger.usage;
+        usage.tapes += 1;
+        usage.tape_bytes += self.bytes.len();
+        usage.json_bytes += self.json_len as usize;
         // A copy, since shrinking in place would leave a hole after every object.
         let bytes = self.bytes.as_slice().into();
         let Self { json_len, prefix_len, .. } = *self;
-        Tape { dictionary: Arc::clone(self.dictionary), bytes, claim, json_len, prefix_len }
+        Tape { dictionary: Arc::clone(self.owner), bytes, claim, json_len, prefix_len }
     }
 }
 
 impl Drop for Builder<'_> {
     fn drop(&mut self) {
         for &id in &self.admitted {
-            self.ledger.release(self.dictionary, id);
+            // SAFETY: this is the count that the fragment was admitted with. A finished tape has taken its own.
+            unsafe { self.dictionary.release(id) };
         }
-        let json_bytes = self.ledger.usage.json_bytes;
-        self.ledger.sightings.shrink_to(json_bytes);
+        self.dictionary.settle();
     }
 }

@@ -2,31 +2,105 @@
 //!
 //! Slots lie in segments that double in size and never move. A segment exists while any of its slots is in use.
 
+use crate::{
+    json::Summary,
+    object::outline::{Outline, Outlines},
+};
 use std::{
-    ptr,
-    sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed},
+    mem::MaybeUninit,
+    ptr::{self, NonNull},
+    sync::atomic::{
+        AtomicPtr, AtomicUsize,
+        Ordering::{AcqRel, Acquire, Relaxed},
+    },
 };
 
 const FIRST_SEGMENT_BITS: u32 = 4;
 pub(super) const SEGMENTS: usize = 24;
 /// Ids stay below this.
 pub(super) const CAPACITY: u32 = ((1 << SEGMENTS) - 1) << FIRST_SEGMENT_BITS;
+pub(super) const MAX_TEXT_LEN: usize = (u32::MAX >> FLAG_BITS) as usize;
 
-/// Relaxed ordering is enough throughout: a reader got its id from a tape, and whatever handed it the tape ordered
+const FLAG_BITS: u32 = 2;
+const IS_VALUE: u32 = 1;
+const ENDS_IN_KEY: u32 = 2;
+
+/// Segments need no ordering of their own: a reader got its id from a tape, and whatever handed it the tape ordered
 /// the writing of the slot before the read. The dictionary's lock orders a tape's last read before the slot is freed.
 #[derive(Default)]
 pub(super) struct Fragments {
-    segments: [AtomicPtr<Slot>; SEGMENTS],
+    segments: [AtomicPtr<MaybeUninit<Slot>>; SEGMENTS],
+    outline_bytes: AtomicUsize,
 }
 
-#[derive(Default)]
-struct Slot {
-    text: AtomicPtr<u8>,
-    /// Twice the length, plus one for a single value.
-    shape: AtomicU32,
+/// One fragment. It owns its text and its outline, as two boxes would in more room.
+pub(super) struct Slot {
+    text: NonNull<u8>,
+    /// The length of the text, above the flags.
+    shape: u32,
+    summary: Summary,
+    /// Null until a lookup asks for it.
+    outlines: AtomicPtr<Outlines>,
 }
 
-pub(super) const SLOT_BYTES: usize = size_of::<Slot>();
+// SAFETY: the text is never written, and the outline is set once, atomically.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    fn new(text: &[u8], is_value: bool) -> Self {
+        assert!(text.len() <= MAX_TEXT_LEN);
+        let flags = if is_value { IS_VALUE } else { ENDS_IN_KEY * u32::from(text.ends_with(b":")) };
+        Self {
+            shape: (text.len() as u32) << FLAG_BITS | flags,
+            summary: Summary::of_members(text),
+            text: NonNull::from(Box::leak(Box::<[u8]>::from(text))).cast(),
+            outlines: AtomicPtr::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn raw_text(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.text.as_ptr(), (self.shape >> FLAG_BITS) as usize)
+    }
+
+    #[inline(always)]
+    pub fn text(&self) -> &[u8] {
+        // SAFETY: these are the parts of the box that `new` leaked, which only `drop` frees.
+        unsafe { &*self.raw_text() }
+    }
+
+    #[inline(always)]
+    pub fn is_value(&self) -> bool {
+        self.shape & IS_VALUE != 0
+    }
+
+    #[inline(always)]
+    pub fn ends_in_key(&self) -> bool {
+        self.shape & ENDS_IN_KEY != 0
+    }
+
+    #[inline(always)]
+    pub fn summary(&self) -> Summary {
+        self.summary
+    }
+
+    #[inline]
+    fn outlines(&self) -> Option<&Outlines> {
+        // SAFETY: it is null, or a box that was published with release ordering and that only `drop` frees.
+        unsafe { self.outlines.load(Acquire).as_ref() }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // SAFETY: the slot owns the box that `new` leaked.
+        drop(unsafe { Box::from_raw(self.raw_text()) });
+        if let Some(outlines) = NonNull::new(*self.outlines.get_mut()) {
+            // SAFETY: the slot owns the box that `make_outline` put there.
+            drop(unsafe { Box::from_raw(outlines.as_ptr()) });
+        }
+    }
+}
 
 /// The segment of an id, and its place in it.
 #[inline(always)]
@@ -45,56 +119,42 @@ pub(super) fn first_id(segment: usize) -> u32 {
 }
 
 impl Fragments {
-    /// # Safety
-    ///
-    /// The id's segment must exist for as long as the result is used.
+    /// Dangling unless the id's segment exists.
     #[inline(always)]
-    unsafe fn slot(&self, id: u32) -> &Slot {
+    fn place(&self, id: u32) -> *mut Slot {
         let (segment, offset) = locate(id);
-        // SAFETY: the segment exists, and `locate` gives an offset below its length.
-        unsafe { &*self.segments[segment].load(Relaxed).add(offset) }
+        self.segments[segment].load(Relaxed).wrapping_add(offset).cast()
     }
 
-    /// The text, and whether it is a single value.
-    ///
     /// # Safety
     ///
-    /// The id must be in use for as long as the text is.
+    /// The id must be in use for as long as the slot is borrowed.
     #[inline(always)]
-    pub unsafe fn get(&self, id: u32) -> (&[u8], bool) {
-        // SAFETY: a slot in use keeps its segment, and holds the pointer and length of a live `Box<[u8]>`.
-        unsafe {
-            let slot = self.slot(id);
-            let shape = slot.shape.load(Relaxed);
-            (std::slice::from_raw_parts(slot.text.load(Relaxed), (shape >> 1) as usize), shape & 1 == 1)
-        }
+    pub unsafe fn slot(&self, id: u32) -> &Slot {
+        // SAFETY: a slot in use keeps its segment, was written by `put`, and is not written again until it is freed.
+        unsafe { &*self.place(id) }
     }
 
     /// # Safety
     ///
-    /// The caller must hold the dictionary's lock, the id must be unused, and the text shorter than 2 GiB.
+    /// The caller must hold the dictionary's lock, and the id must be unused.
     pub unsafe fn put(&self, id: u32, text: &[u8], is_value: bool) {
         let segment = locate(id).0;
         if self.segments[segment].load(Relaxed).is_null() {
-            let slots: Box<[Slot]> = (0..segment_len(segment)).map(|_| Slot::default()).collect();
+            let slots = Box::<[Slot]>::new_uninit_slice(segment_len(segment));
             self.segments[segment].store(Box::into_raw(slots).cast(), Relaxed);
         }
-        // SAFETY: the segment exists now, and only the holder of the lock can free it.
-        let slot = unsafe { self.slot(id) };
-        slot.shape.store((text.len() as u32) << 1 | u32::from(is_value), Relaxed);
-        slot.text.store(Box::into_raw(Box::<[u8]>::from(text)).cast(), Relaxed);
+        // SAFETY: the segment exists now, only the holder of the lock can free it, and nobody reads an unused slot.
+        unsafe { self.place(id).write(Slot::new(text, is_value)) };
     }
 
     /// # Safety
     ///
     /// The caller must hold the dictionary's lock, and the id must be in use with no reader left.
     pub unsafe fn free(&self, id: u32) {
-        // SAFETY: the slot holds the parts of the box that `put` made, and the swap leaves no other copy.
-        unsafe {
-            let slot = self.slot(id);
-            let (text, len) = (slot.text.swap(ptr::null_mut(), Relaxed), slot.shape.load(Relaxed) >> 1);
-            drop(Box::from_raw(ptr::slice_from_raw_parts_mut(text, len as usize)));
-        }
+        // SAFETY: `put` wrote the slot, and nothing reads it again before the next `put`.
+        let slot = unsafe { self.place(id).read() };
+        self.outline_bytes.fetch_sub(slot.outlines().map_or(0, Outlines::bytes), Relaxed);
     }
 
     /// # Safety
@@ -104,5 +164,31 @@ impl Fragments {
         let slots = self.segments[segment].swap(ptr::null_mut(), Relaxed);
         // SAFETY: these are the parts of the box that `put` made, and no id leads to it any more.
         drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(slots, segment_len(segment))) });
+    }
+
+    pub fn outline_bytes(&self) -> usize {
+        self.outline_bytes.load(Relaxed)
+    }
+
+    /// The outline of one of these fragments, if it is worth having.
+    #[inline]
+    pub fn outline<'a>(&self, slot: &'a Slot) -> Option<Outline<'a>> {
+        if slot.text().len() < Outlines::MIN_TEXT_LEN {
+            return None;
+        }
+        slot.outlines().or_else(|| self.make_outline(slot))?.root()
+    }
+
+    /// Readers may race to do this. The first one's is kept.
+    #[cold]
+    fn make_outline<'a>(&self, slot: &'a Slot) -> Option<&'a Outlines> {
+        let outlines = Box::new(Outlines::new(slot.text()));
+        let (bytes, made) = (outlines.bytes(), Box::into_raw(outlines));
+        match slot.outlines.compare_exchange(ptr::null_mut(), made, AcqRel, Acquire) {
+            Ok(_) => _ = self.outline_bytes.fetch_add(bytes, Relaxed),
+            // SAFETY: the box was not published, so it is still ours alone.
+            Err(_) => drop(unsafe { Box::from_raw(made) }),
+        }
+        slot.outlines()
     }
 }

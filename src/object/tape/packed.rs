@@ -2,8 +2,12 @@
 //! and filled templates.
 #![deny(unsafe_code)]
 
-use super::{HEX, TEMPLATE, TIME, UUID, template};
-use std::ops::Range;
+use super::{
+    Pieces,
+    format::{HEX, TIME, UUID},
+    template,
+};
+use crate::json::strip_prefix;
 
 /// `"2026-01-02T03:04:05Z"`: where each pair of digits lies, and how many bits it is given.
 const TIME_TEMPLATE: [u8; 22] = *b"\"0000-00-00T00:00:00Z\"";
@@ -33,96 +37,85 @@ const HEX_VALUES: [u8; 256] = {
     values
 };
 
-/// A packed piece, tag included, and the text of its template if it has one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::object) struct Packed<'a>(&'a [u8], &'a [u8]);
+/// One packed piece.
+#[derive(Clone, Copy)]
+pub(in crate::object) struct Packed<'a>(Pieces<'a>);
 
 impl<'a> Packed<'a> {
-    pub(super) fn new(piece: &'a [u8], template: &'a [u8]) -> Self {
-        Self(piece, template)
+    #[inline(always)]
+    pub(super) fn new(piece: Pieces<'a>) -> Self {
+        Self(piece)
     }
 
-    pub(super) fn bytes(self) -> &'a [u8] {
+    pub(super) fn piece(self) -> Pieces<'a> {
         self.0
     }
 
-    /// Appends the string with its quotes, and reports the parts that are shared as [`Stored`](crate::object::Stored)
-    /// does. `name` is the object's.
+    /// Gives `write` the string in parts, quotes included, until that returns `None`. A part of a template comes with a
+    /// number that stands for it. `name` is the object's.
     #[inline]
-    pub fn unpack(self, name: &[u8], out: &mut Vec<u8>, mut note_shared: impl FnMut(u64, Range<usize>)) {
-        match *self.0 {
-            [TEMPLATE, a, b, c, d, _, ref words @ ..] => {
-                for (position, part) in (1..).zip(template::parts(self.1, words, name)) {
-                    if position % 2 == 1 && !part.is_empty() {
-                        let number = position << 32 | u64::from(u32::from_le_bytes([a, b, c, d]));
-                        note_shared(number, out.len()..out.len() + part.len());
-                    }
-                    out.extend_from_slice(part);
-                }
-            }
-            [TIME, a, b, c, d, e] => {
-                let (mut text, mut bits) = (TIME_TEMPLATE, u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]));
-                for (at, width) in TIME_FIELDS.into_iter().rev() {
-                    let field = (bits & ((1 << width) - 1)) as u8;
-                    (text[at], text[at + 1]) = (b'0' + field / 10, b'0' + field % 10);
-                    bits >>= width;
-                }
-                out.extend_from_slice(&text);
-            }
-            [UUID, ref bytes @ ..] => out.extend_from_slice(&Self::uuid_text(bytes)),
-            [_, start_len, _, ref rest @ ..] => {
+    pub fn unpack(self, name: &[u8], mut write: impl FnMut(&[u8], Option<u64>) -> Option<()>) -> Option<()> {
+        match *self.0.bytes() {
+            [TIME, a, b, c, d, e] => write(&unpack_time([a, b, c, d, e]), None),
+            [UUID, ref bytes @ ..] => write(&unpack_uuid(bytes), None),
+            [HEX, start_len, _, ref rest @ ..] => {
                 let (start, digest) = rest.split_at(start_len.into());
-                out.push(b'"');
-                out.extend_from_slice(start);
-                out.extend(digest.iter().flat_map(|&byte| hex_pair(byte)));
-                out.push(b'"');
+                write(b"\"", None)?;
+                write(start, None)?;
+                for bytes in digest.chunks(32) {
+                    let mut pairs = [[0; 2]; 32];
+                    pairs.iter_mut().zip(bytes).for_each(|(pair, &byte)| *pair = hex_pair(byte));
+                    write(pairs[..bytes.len()].as_flattened(), None)?;
+                }
+                write(b"\"", None)
             }
-            _ => {}
+            _ => {
+                let (template, [_, words @ ..]) = self.0.fragment()? else { return None };
+                (1u64..).zip(template::parts(template.text(), words, name)).try_for_each(|(position, part)| {
+                    let is_shared = position % 2 == 1 && !part.is_empty();
+                    write(part, is_shared.then_some(position << 32 | u64::from(template.number())))
+                })
+            }
         }
     }
 
-    /// Whether `text` starts with this string, and if so its length.
+    /// Whether `text` starts with this string, and if so its length. A `name` that needs escapes is `None`.
     #[inline]
     pub fn starts(self, text: &[u8], name: Option<&[u8]>) -> Option<usize> {
-        match *self.0 {
-            [TEMPLATE, _, _, _, _, _, ref words @ ..] => {
-                let rest =
-                    template::parts(self.1, words, name?).try_fold(text, |rest, part| rest.strip_prefix(part))?;
-                Some(text.len() - rest.len())
-            }
-            [TIME, ..] => (pack_time(text)? == self.0).then_some(TIME_TEMPLATE.len()),
-            [UUID, ref bytes @ ..] => text.starts_with(&Self::uuid_text(bytes)).then_some(UUID_TEMPLATE.len()),
-            [_, start_len, _, ref rest @ ..] => {
-                let (start, digest) = rest.split_at(start_len.into());
-                let (digits, after) =
-                    text.strip_prefix(b"\"")?.strip_prefix(start)?.split_at_checked(digest.len() * 2)?;
-                let same = digits.as_chunks().0.iter().zip(digest).all(|(pair, &byte)| *pair == hex_pair(byte));
-                (same && after.starts_with(b"\"")).then_some(start.len() + digits.len() + 2)
-            }
-            _ => None,
+        if self.0.bytes()[0] == TIME {
+            // Packing a time is quicker than unpacking one.
+            return (pack_time(text)? == self.0.bytes()).then_some(TIME_LEN);
         }
+        let mut rest = text;
+        self.unpack(name?, |part, _| strip_prefix(rest, part).map(|after| rest = after))?;
+        Some(text.len() - rest.len())
     }
+}
 
-    /// The 16 bytes of a UUID in its usual spelling, without quotes.
-    pub fn uuid_bytes(text: &[u8]) -> Option<[u8; 16]> {
-        let text: &[u8; 36] = text.try_into().ok()?;
-        let mut seen = 0;
-        let bytes = UUID_PAIRS.map(|at| {
-            let (high, low) = (HEX_VALUES[usize::from(text[at - 1])], HEX_VALUES[usize::from(text[at])]);
-            seen |= high | low;
-            high << 4 | low
-        });
-        (seen != NOT_HEX && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-')).then_some(bytes)
-    }
+/// The 16 bytes of a UUID in its usual spelling, without quotes.
+pub(in crate::object) fn pack_uuid(text: &[u8]) -> Option<[u8; 16]> {
+    let text: &[u8; 36] = text.try_into().ok()?;
+    let mut seen = 0;
+    let bytes = UUID_PAIRS.map(|at| {
+        let (high, low) = (hex_value(text[at - 1]), hex_value(text[at]));
+        seen |= high | low;
+        high << 4 | low
+    });
+    (seen != NOT_HEX && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-')).then_some(bytes)
+}
 
-    /// The inverse of [`Self::uuid_bytes`], with quotes.
-    pub fn uuid_text(bytes: &[u8]) -> [u8; 38] {
-        let mut text = UUID_TEMPLATE;
-        for (at, &byte) in UUID_PAIRS.into_iter().zip(bytes) {
-            [text[at], text[at + 1]] = hex_pair(byte);
-        }
-        text
+/// The inverse of [`pack_uuid`], with quotes.
+pub(in crate::object) fn unpack_uuid(bytes: &[u8]) -> [u8; 38] {
+    let mut text = UUID_TEMPLATE;
+    for (at, &byte) in UUID_PAIRS.into_iter().zip(bytes) {
+        [text[at], text[at + 1]] = hex_pair(byte);
     }
+    text
+}
+
+#[inline]
+fn hex_value(digit: u8) -> u8 {
+    HEX_VALUES[usize::from(digit)]
 }
 
 #[inline]
@@ -162,20 +155,31 @@ pub(super) fn pack_time(text: &[u8]) -> Option<[u8; 6]> {
     (misfits == 0).then_some([TIME, a, b, c, d, e])
 }
 
+/// The inverse of [`pack_time`].
+#[inline]
+fn unpack_time([a, b, c, d, e]: [u8; 5]) -> [u8; TIME_LEN] {
+    let (mut text, mut bits) = (TIME_TEMPLATE, u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]));
+    for (at, width) in TIME_FIELDS.into_iter().rev() {
+        let field = (bits & ((1 << width) - 1)) as u8;
+        (text[at], text[at + 1]) = (b'0' + field / 10, b'0' + field % 10);
+        bits >>= width;
+    }
+    text
+}
+
 /// Appends the piece for a quoted UUID or digest, if `text` is one.
-pub(super) fn pack_hex(text: &[u8], out: &mut Vec<u8>) -> bool {
-    let [b'"', contents @ .., b'"'] = text else { return false };
-    if let Some(bytes) = Packed::uuid_bytes(contents) {
+pub(super) fn pack_hex(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let [b'"', contents @ .., b'"'] = text else { return None };
+    if let Some(bytes) = pack_uuid(contents) {
         out.push(UUID);
         out.extend_from_slice(&bytes);
-        return true;
+        return Some(());
     }
-    let digits = contents.iter().rev().take(2 * 255).take_while(|&&byte| HEX_VALUES[usize::from(byte)] != NOT_HEX);
+    let digits = contents.iter().rev().take(2 * 255).take_while(|&&byte| hex_value(byte) != NOT_HEX);
     let (start, digest) = contents.split_at(contents.len() - digits.count() / 2 * 2);
-    let (Ok(start_len), true) = (u8::try_from(start.len()), digest.len() >= MIN_DIGEST) else { return false };
+    let start_len = u8::try_from(start.len()).ok().filter(|_| digest.len() >= MIN_DIGEST)?;
     out.extend([HEX, start_len, (digest.len() / 2) as u8]);
     out.extend_from_slice(start);
-    let value = |digit: u8| HEX_VALUES[usize::from(digit)];
-    out.extend(digest.as_chunks().0.iter().map(|&[high, low]| value(high) << 4 | value(low)));
-    true
+    out.extend(digest.as_chunks().0.iter().map(|&[high, low]| hex_value(high) << 4 | hex_value(low)));
+    Some(())
 }

@@ -1,7 +1,8 @@
 //! The quick way to store a container: it is that of a similar object, except for timestamps and the object's identity.
 #![deny(unsafe_code)]
 
-use super::*;
+use super::{Own, Piece, Pieces, format::*, packed};
+use crate::json::strip_prefix;
 
 /// The strings that [`Own`] pieces stand for, if they can be written between quotes as they are.
 #[derive(Clone, Copy)]
@@ -20,82 +21,69 @@ impl<'a> OwnTexts<'a> {
     }
 }
 
-impl Pieces<'_> {
-    /// If `input` starts with the container that opens here, appends its pieces to `out` and returns its length.
-    /// Otherwise `out` may be left with some of them.
-    ///
-    /// A neighbour's container is copied only if there is nothing to learn from it: it has no unshared text, no
-    /// adjacent fragments that might be merged, and something that keeps it from being shared whole.
-    pub(super) fn replay<const IS_UPDATE: bool>(
-        self,
-        input: &[u8],
-        own: &OwnTexts<'_>,
-        out: &mut Vec<u8>,
-    ) -> Option<usize> {
-        let (mut tape, mut uncopied, mut rest) = (self.rest, self.rest, input);
-        let (mut depth, mut after_value, mut varies) = (0usize, false, false);
-        loop {
-            // Most pieces are fragments, so they have a loop of their own.
-            let mut after_shared = false;
-            while let Some((id, more)) = split_shared(tape) {
-                if !IS_UPDATE && std::mem::replace(&mut after_shared, true) {
-                    return None;
-                }
-                let text = self.fragment(id).text;
-                rest = strip_comma(rest, after_value)?.strip_prefix(text)?;
-                (tape, after_value) = (more, !text.ends_with(b":"));
+/// If `input` starts with the container that opens at `pieces`, appends its pieces to `out` and returns its length.
+/// Otherwise `out` may be left with some of them. What is appended differs from `pieces` only inside timestamps.
+///
+/// A neighbour's container is copied only if there is nothing to learn from it: it has no unshared text, no adjacent
+/// fragments that might be merged, and something that keeps it from being shared whole.
+pub(super) fn replay<const IS_UPDATE: bool>(
+    mut pieces: Pieces<'_>,
+    input: &[u8],
+    own: &OwnTexts<'_>,
+    out: &mut Vec<u8>,
+) -> Option<usize> {
+    pieces.bracket().filter(|bracket| matches!(bracket, b'{' | b'['))?;
+    let (mut uncopied, mut rest) = (pieces.bytes(), input);
+    let (mut depth, mut after_value, mut varies) = (0usize, false, false);
+    loop {
+        // Most pieces are fragments, so they have a loop of their own.
+        let mut after_shared = false;
+        while let Some(fragment) = pieces.next_shared() {
+            if !IS_UPDATE && std::mem::replace(&mut after_shared, true) {
+                return None;
             }
-            let tag = *tape.first()?;
-            if matches!(tag, CLOSE_OBJECT | CLOSE_ARRAY) {
-                rest = rest.strip_prefix(&[if tag == CLOSE_OBJECT { b'}' } else { b']' }])?;
-                (tape, depth, after_value) = (&tape[1..], depth - 1, true);
-                if depth == 0 {
-                    out.extend_from_slice(&uncopied[..uncopied.len() - tape.len()]);
-                    return (IS_UPDATE || varies).then_some(input.len() - rest.len());
-                }
-                continue;
-            }
-            (rest, after_value) = (strip_comma(rest, after_value)?, true);
-            match tag {
-                OPEN_OBJECT | OPEN_ARRAY => {
-                    rest = rest.strip_prefix(&[if tag == OPEN_OBJECT { b'{' } else { b'[' }])?;
-                    (tape, depth, after_value) = (&tape[2..], depth + 1, false);
-                }
-                TIME => {
-                    let (time, (old, more)) = (packed::pack_time(rest)?, tape.split_first_chunk()?);
-                    if time != *old {
-                        out.extend_from_slice(&uncopied[..uncopied.len() - tape.len()]);
-                        out.extend_from_slice(&time);
-                        uncopied = more;
-                    }
-                    (tape, rest, varies) = (more, &rest[packed::TIME_LEN..], true);
-                }
-                OWN_NAME | OWN_UID | OWN_VERSION => {
-                    let text = own.0[usize::from(tag - OWN_NAME)]?;
-                    rest = rest.strip_prefix(b"\"")?.strip_prefix(text)?.strip_prefix(b"\"")?;
-                    (tape, varies) = (&tape[1..], true);
-                }
-                _ if !IS_UPDATE => return None,
-                UUID | HEX | TEMPLATE => {
-                    let packed = self.packed(tape.split_off(..piece_len(tape))?);
-                    rest = &rest[packed.starts(rest, own.get(Own::Name))?..];
-                }
-                _ => {
-                    let text = literal_text(tape.split_off(..piece_len(tape))?);
-                    (rest, after_value) = (rest.strip_prefix(text)?, !text.ends_with(b":"));
-                }
-            }
+            rest = strip_prefix(strip_comma(rest, after_value)?, fragment.text())?;
+            after_value = !fragment.ends_in_key();
         }
-    }
-}
-
-/// The id of the shared piece that `tape` starts with, and the pieces after it.
-#[inline(always)]
-fn split_shared(tape: &[u8]) -> Option<(u32, &[u8])> {
-    match *tape {
-        [high @ ..SHORT_LITERAL, low, ref more @ ..] => Some((u16::from_be_bytes([high, low]).into(), more)),
-        [LONG_SHARED, a, b, c, d, ref more @ ..] => Some((u32::from_le_bytes([a, b, c, d]), more)),
-        _ => None,
+        let tag = *pieces.bytes().first()?;
+        if matches!(tag, CLOSE_OBJECT | CLOSE_ARRAY) {
+            rest = rest.strip_prefix(&[if tag == CLOSE_OBJECT { b'}' } else { b']' }])?;
+            pieces.skip_piece();
+            (depth, after_value) = (depth - 1, true);
+            if depth == 0 {
+                out.extend_from_slice(&uncopied[..uncopied.len() - pieces.bytes().len()]);
+                return (IS_UPDATE || varies).then_some(input.len() - rest.len());
+            }
+            continue;
+        }
+        (rest, after_value) = (strip_comma(rest, after_value)?, true);
+        match tag {
+            OPEN..=OPEN_LAST => {
+                rest = rest.strip_prefix(&[opener(tag)])?;
+                pieces.skip_piece();
+                (depth, after_value) = (depth + 1, false);
+            }
+            TIME => {
+                let (time, before) = (packed::pack_time(rest)?, uncopied.len() - pieces.bytes().len());
+                if pieces.skip_piece()?.first_chunk() != Some(&time) {
+                    out.extend_from_slice(&uncopied[..before]);
+                    out.extend_from_slice(&time);
+                    uncopied = pieces.bytes();
+                }
+                (rest, varies) = (&rest[packed::TIME_LEN..], true);
+            }
+            _ => match pieces.next()? {
+                Piece::Own(which) => {
+                    rest = strip_prefix(rest.strip_prefix(b"\"")?, own.get(which)?)?.strip_prefix(b"\"")?;
+                    varies = true;
+                }
+                Piece::Packed(packed) if IS_UPDATE => rest = &rest[packed.starts(rest, own.get(Own::Name))?..],
+                Piece::Literal(text) if IS_UPDATE => {
+                    (rest, after_value) = (strip_prefix(rest, text)?, !text.ends_with(b":"));
+                }
+                _ => return None,
+            },
+        }
     }
 }
 

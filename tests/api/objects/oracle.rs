@@ -1,7 +1,7 @@
 //! Holds every read of an object to a plain tree and to serde_json. The fuzzers use these checks too.
 
 use super::tree::{Tree, is_valid, unquote};
-use kube_informer::{ErrorKind, Field, Interner, Object, Paths};
+use kube_informer::{ErrorKind, Field, Interner, Object, Paths, Pointer};
 use serde_json::Value;
 
 /// Unescaped segments.
@@ -75,7 +75,10 @@ pub fn check_reads(object: &Object<Value>, tree: &Tree) {
 
     check_field(object.get("").unwrap(), tree);
     match (object.decode(), serde_json::from_slice::<Value>(&tree.compact())) {
-        (Ok(found), Ok(expected)) => assert_same_value(&found, &expected),
+        (Ok(found), Ok(expected)) => {
+            assert_eq!(found, expected);
+            assert_same_value(&serde_json::to_value(object).unwrap(), &expected);
+        }
         (Err(error), Err(_)) => assert_eq!((error.kind(), error.key()), (ErrorKind::Decode, Some(object.key()))),
         (found, expected) => panic!("decoded {found:?}, expected {expected:?}"),
     }
@@ -93,6 +96,17 @@ fn check_field(field: Field<'_>, tree: &Tree) {
     for ((key, value), (expected_key, expected)) in found.into_iter().zip(tree.items()) {
         assert_eq!(key, expected_key.and_then(unquote));
         check_field(value, expected);
+    }
+    // What a lookup finds is read through outlines, which iterating does not use.
+    check_lookups(field, tree, 2);
+}
+
+fn check_lookups(field: Field<'_>, tree: &Tree, levels: usize) {
+    let names = tree.children().map(|(name, _)| name).take(40).chain(["absent".to_owned(), "99".to_owned()]);
+    for path in names.filter(|_| levels > 0).map(|name| [name]) {
+        let (found, expected) = (field.get(&pointer(&path)), tree.get(&path));
+        assert_eq!(found.map(|field| field.to_json().into_owned()), expected.map(Tree::compact), "{path:?}");
+        found.zip(expected).into_iter().for_each(|(found, expected)| check_lookups(found, expected, levels - 1));
     }
 }
 
@@ -147,6 +161,10 @@ pub fn check_paths((a, tree_a): (&Object<Value>, &Tree), (b, tree_b): (&Object<V
         let (pointer, expected) = (pointer(path), tree_a.get(path));
         let found = a.get(&pointer);
         assert_eq!(found.map(|field| field.to_json().into_owned()), expected.map(Tree::compact), "{}", context());
+        match Pointer::new(&pointer) {
+            Ok(checked) => assert!(a.at(&checked) == found, "{}", context()),
+            Err(_) => assert!(path.iter().any(|segment| segment == "*")),
+        }
         assert_eq!(a.differs_at(b, &pointer), expected != tree_b.get(path), "{}", context());
         if let Some(value) = &value {
             assert_eq!(found.map(|field| field.decode::<Value>().unwrap()).as_ref(), value.pointer(&pointer));
@@ -155,6 +173,11 @@ pub fn check_paths((a, tree_a): (&Object<Value>, &Tree), (b, tree_b): (&Object<V
     let (parsed, paths) = (to_paths(paths), paths.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let selected: Vec<_> = a.select(&parsed).into_iter().map(|field| field.to_json().into_owned()).collect();
     assert_eq!(selected, select(tree_a, &paths), "{}", context());
+    let named = a.select_with_paths(&parsed);
+    for path in &paths {
+        let found = named.iter().filter(|(name, _)| *name == pointer(path)).map(|(_, field)| field.to_json());
+        assert_eq!(found.collect::<Vec<_>>(), select(tree_a, &[path]), "{}", context());
+    }
     let differs = |inside| part(tree_a, &paths, inside) != part(tree_b, &paths, inside);
     assert_eq!(a.differs_within(b, &parsed), differs(true), "{}", context());
     assert_eq!(a.differs_outside(b, &parsed), differs(false), "{}", context());

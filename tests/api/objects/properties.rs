@@ -1,6 +1,6 @@
 //! Families of similar, changed and damaged objects, interned and dropped in any order.
 
-use super::{family::Family, oracle, tree::Tree};
+use super::{family::Family, oracle, tree::Tree, types};
 use kube_informer::{Interner, Object};
 use serde_json::Value;
 
@@ -54,6 +54,7 @@ fn run_family(seed: u64, seen: &mut Seen) {
         seen.mostly_shared += usize::from(object.cached_len() < json.len() / 2);
         if step % 3 == 0 {
             oracle::check_reads(&object, &tree);
+            types::check_object(&object, family.rng.u64(..));
         }
         if let Some((old, old_tree, _)) = &parent {
             oracle::check_paths((&object, &tree), (old, old_tree), &family.paths(&tree, changed));
