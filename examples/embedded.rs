@@ -1,185 +1,276 @@
-//! Three controllers over one factory on one thread, as on an edge device. It only reads the cluster in `KUBECONFIG`.
+//! An agent for one Node on a metered link, on one thread.
 //!
-//! SIGTERM or Ctrl-C stops intake, finishes the work in progress, drains the queues and exits. SIGHUP restarts one
-//! controller and its informer. `--stuck` adds a handler that never returns, for the deadline to name.
+//! It mirrors the Node's Pods and only the ConfigMaps and Secrets that they name, and keeps them in a folder, so that it
+//! can start with no server. The replica that holds the Lease `default/edge-agent-NODE` writes the versions of those
+//! into an annotation on each Pod. SIGTERM or Ctrl-C finishes the writes in progress, and hands the Lease over.
 
+#[path = "common/lease.rs"]
+mod lease;
 #[expect(dead_code, reason = "only the peak RSS is reported")]
 #[path = "common/process.rs"]
 mod process;
 
-use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
-use kube::{Client, core::PartialObjectMeta};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use kube::{Api, Client, Resource, api::Patch};
 use kube_informer::{
-    Collection, Error, EventHandler, Index, Informer, InformerFactory, ListenerOptions, Object, Paths, Registration,
-    workqueue::WorkQueue,
+    CacheFile, Collection, DynamicSet, Error, ErrorKind, Event, EventHandler, Index, Informer, InformerFactory, Object,
+    Paths, Registration, Store, object_key,
+    workqueue::{Next, WorkQueue},
 };
-use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
-use tokio::task::JoinHandle;
+use serde_json::json;
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-/// Within the 30 s that Kubernetes allows between SIGTERM and SIGKILL.
-pub const DEADLINE: Duration = Duration::from_secs(10);
+/// Where the agent writes the versions of what a Pod names.
+pub const ANNOTATION: &str = "example.com/config-versions";
+const WORKERS: usize = 2;
+/// A worker rests this long after a write, so that a change to a popular ConfigMap does not fill the link.
+const PAUSE: Duration = Duration::from_millis(100);
+/// Both are within the time that a Lease lasts after its holder has stepped down.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Where the controllers put their findings.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where the agent says what it sees and does.
 pub type Report = Arc<dyn Fn(String) + Send + Sync>;
 
-/// What a signal asks for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Command {
-    /// Restarts the config controller and its informer.
-    RestartConfig,
-    /// Shuts everything down.
-    Stop,
+/// What the command line gives.
+#[derive(Debug)]
+pub struct Settings {
+    /// The Node whose Pods are mirrored.
+    pub node: String,
+    /// What tells this replica from the others.
+    pub replica: String,
+    /// A folder that only this replica uses.
+    pub folder: PathBuf,
+    /// What tells this cluster from others, for the cache files.
+    pub cluster: String,
 }
 
-/// A handler that fills a queue, and the workers that empty it.
-struct Controller {
-    queue: WorkQueue,
-    handler: Registration,
-    workers: JoinHandle<()>,
+/// The objects of one kind that the Pods name.
+struct Referenced<K> {
+    set: DynamicSet<K>,
+    paths: Paths,
+    holding: Registration,
+    _waking: Registration,
 }
 
-impl Controller {
-    fn start<K: 'static>(
-        factory: &InformerFactory,
-        name: &'static str,
-        informer: &Informer<K>,
-        handler: impl FnOnce(&WorkQueue) -> EventHandler<K>,
-        options: ListenerOptions<K>,
-        reconcile: impl Fn(&str) -> Result<(), Error> + Send + 'static,
-    ) -> Result<Self, Error> {
-        let queue = WorkQueue::builder().name(name).build();
-        factory.attach(&queue);
-        // No event comes before the informer has synced, so a controller that reads only that one need not wait.
-        let handler = informer.add_event_handler(handler(&queue).options(options.name(name)))?;
-        let workers = tokio::spawn(queue.run(2, move |key| std::future::ready(reconcile(&key))));
-        Ok(Self { queue, handler, workers })
+fn names<'a>(pod: &'a Object<Pod>, paths: &Paths) -> BTreeSet<std::borrow::Cow<'a, str>> {
+    pod.select(paths).into_iter().filter_map(|name| name.as_str()).filter(|name| !name.is_empty()).collect()
+}
+
+fn keys(pod: &Object<Pod>, paths: &Paths) -> Vec<String> {
+    names(pod, paths).iter().map(|name| object_key(pod.namespace(), name)).collect()
+}
+
+impl<K: Resource<DynamicType = ()> + 'static> Referenced<K> {
+    fn new(factory: &InformerFactory, pods: &Informer<Pod>, queue: &WorkQueue, paths: Paths) -> Result<Self, Error> {
+        let (set, named) = (factory.dynamic_set::<K>(), paths.clone());
+        let holding = set.hold_for(pods, move |pod| {
+            let one = |name| Collection::new().namespaces(pod.namespace()).named(name);
+            names(pod, &named).into_iter().map(one).collect::<Vec<_>>()
+        })?;
+
+        // A change to one of them wakes the Pods that name it.
+        let (store, named) = (pods.store(), paths.clone());
+        store.add_index(K::plural(&()), Index::new(move |pod| keys(pod, &named)))?;
+        let users = move |object: &Object<K>| store.index_keys(&K::plural(&()), object.key()).unwrap_or_default();
+        let _waking = set.add_event_handler(EventHandler::enqueue_with(queue, users))?;
+        Ok(Self { set, paths, holding, _waking })
     }
 
-    /// The same order as the factory's shutdown, for this controller alone.
-    async fn stop(self) {
-        self.handler.shutdown().await;
-        self.queue.shut_down_with_drain().await;
-        _ = self.workers.await;
-    }
-}
-
-fn text<K>(object: &Object<K>, pointer: &str) -> Option<String> {
-    Some(object.get(pointer)?.as_str()?.into_owned())
-}
-
-/// Says whether each Node takes new Pods. Heartbeats never wake it.
-fn scheduling(factory: &InformerFactory, report: Report) -> Result<Controller, Error> {
-    let nodes = factory.informer::<Node>()?;
-    let (store, options) = (nodes.store(), ListenerOptions::new().only(Paths::new(["/spec/unschedulable"])?));
-    Controller::start(factory, "scheduling", &nodes, EventHandler::enqueue, options, move |key| {
-        let state = match store.get(key) {
-            None => "gone",
-            Some(node) if node.get("/spec/unschedulable").and_then(|flag| flag.as_bool()) == Some(true) => "cordoned",
-            Some(_) => "schedulable",
+    /// Fails for an object that is not known yet, and so never calls that one absent.
+    fn versions(&self, pod: &Object<Pod>) -> Result<Vec<String>, Error> {
+        let version = |key: String| {
+            let object = self.set.get(&key)?;
+            let version = object.as_ref().and_then(Object::resource_version).unwrap_or("absent".into());
+            Ok(format!("{}/{key}@{version}", K::plural(&())))
         };
-        report(format!("node {key} is {state}"));
-        Ok(())
-    })
+        keys(pod, &self.paths).into_iter().map(version).collect()
+    }
 }
 
-/// Counts the Pods of each Node. Its keys are the names of Nodes.
-fn placement(factory: &InformerFactory, report: Report) -> Result<Controller, Error> {
-    let node_name = Paths::new(["/spec/nodeName"])?;
-    let by_node = Index::paths(node_name.clone());
-    let pods =
-        factory.informer_for(&Collection::<Pod>::new().configure(move |pods| pods.index("node", by_node.clone())))?;
-    let handler = |queue: &WorkQueue| EventHandler::enqueue_with(queue, |pod| text(pod, "/spec/nodeName"));
-    let store = pods.store();
-    Controller::start(factory, "placement", &pods, handler, ListenerOptions::new().only(node_name), move |node| {
-        report(format!("node {node} has {} pods", store.by_index("node", node)?.len()));
-        Ok(())
-    })
+/// Where a Pod names a `configMap` or a `secret`. `own` has the places that differ between the two.
+fn reference_paths(kind: &str, own: &[&str]) -> Result<Paths, Error> {
+    let in_containers = ["containers", "initContainers", "ephemeralContainers"].into_iter().flat_map(|list| {
+        [
+            format!("/spec/{list}/*/env/*/valueFrom/{kind}KeyRef/name"),
+            format!("/spec/{list}/*/envFrom/*/{kind}Ref/name"),
+        ]
+    });
+    let projected = format!("/spec/volumes/*/projected/sources/*/{kind}/name");
+    Paths::new(in_containers.chain([projected]).chain(own.iter().map(|path| path.to_string())))
 }
 
-/// Notes each version of each ConfigMap. It watches only their metadata.
-fn config(factory: &InformerFactory, report: Report) -> Result<Controller, Error> {
-    let maps = factory.informer::<PartialObjectMeta<ConfigMap>>()?;
-    let store = maps.store();
-    Controller::start(factory, "config", &maps, EventHandler::enqueue, ListenerOptions::new(), move |key| {
-        let version = store.get(key).and_then(|map| text(&map, "/metadata/resourceVersion"));
-        report(format!("config {key} is {}", version.map_or("gone".into(), |version| format!("at {version}"))));
-        Ok(())
-    })
+struct Agent {
+    client: Client,
+    pods: Store<Pod>,
+    maps: Referenced<ConfigMap>,
+    secrets: Referenced<Secret>,
+    report: Report,
 }
 
-/// Runs the controllers until it is told to stop.
+impl Agent {
+    fn versions(&self, pod: &Object<Pod>) -> Result<String, Error> {
+        Ok([self.maps.versions(pod)?, self.secrets.versions(pod)?].concat().join(","))
+    }
+
+    /// Reads everything once, from the server or from the folder. Like `lead`, it fails only because of the shutdown.
+    async fn take_stock(&self, factory: &InformerFactory, folder: &std::path::Path) -> Result<(), Error> {
+        tokio::try_join!(self.maps.holding.wait_for_sync(), self.secrets.holding.wait_for_sync())?;
+        // Every file that is still wanted has its informer now. A crash may have left others.
+        if let Err(error) = factory.remove_unused_cache_files(folder).await {
+            eprintln!("{error}");
+        }
+        tokio::try_join!(self.maps.set.wait_for_sync(), self.secrets.set.wait_for_sync())?;
+        for pod in self.pods.list() {
+            (self.report)(format!(
+                "{} has {}",
+                pod.key(),
+                self.versions(&pod).unwrap_or_else(|error| error.to_string())
+            ));
+        }
+        (self.report)("ready".into());
+        Ok(())
+    }
+
+    async fn reconcile(&self, key: String) -> Result<Next, Failure> {
+        let Some(pod) = self.pods.get(&key) else { return Ok(Next::Done) };
+        let versions = match self.versions(&pod) {
+            Ok(versions) if pod.annotation(ANNOTATION).unwrap_or_default() == versions => return Ok(Next::Done),
+            Ok(versions) => versions,
+            // It is on its way. If it turns out not to exist, no event will say so.
+            Err(error) if error.kind() == ErrorKind::NotCurrent => return Ok(Next::After(Duration::from_secs(1))),
+            Err(error) => return Err(error.into()),
+        };
+        // With the resourceVersion, a new leader whose cache is behind cannot repeat the old one's write.
+        let metadata = json!({"resourceVersion": pod.resource_version(), "annotations": {ANNOTATION: versions}});
+        let (patch, params) = (Patch::Merge(json!({"metadata": metadata})), Default::default());
+        let api = Api::<Pod>::namespaced(self.client.clone(), pod.namespace().unwrap_or_default());
+        match tokio::time::timeout(WRITE_TIMEOUT, api.patch_metadata(pod.name(), &params, &patch)).await? {
+            Ok(_) => (self.report)(format!("{key} stamped with {versions}")),
+            // The Pod has changed or gone, and that event brings the key back.
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+            Err(kube::Error::Api(status)) if status.code == 422 => return Ok(Next::GiveUp(status.message)),
+            Err(error) => return Err(error.into()),
+        }
+        tokio::time::sleep(PAUSE).await;
+        Ok(Next::Done)
+    }
+
+    /// Works while it has the Lease. A standby's keys wait in its queue, so a hand-over loses none.
+    async fn lead(&self, election: &mut lease::Election, queue: &WorkQueue) -> Result<(), Error> {
+        while !queue.is_shutting_down() {
+            (self.report)("standing by".into());
+            election.win().await?;
+            (self.report)("leading".into());
+            queue.run_until(WORKERS, election.keep(), |key| self.reconcile(key)).await;
+        }
+        Ok(())
+    }
+}
+
+/// Runs the agent until `stop` ends.
 ///
 /// # Errors
 ///
 /// If the shutdown overruns its deadline.
-pub async fn run(
-    client: Client,
-    report: Report,
-    commands: impl Stream<Item = Command>,
-    with_stuck_handler: bool,
-) -> Result<(), Error> {
-    let factory = InformerFactory::builder(client)
+pub async fn run(client: Client, settings: Settings, report: Report, stop: impl Future) -> Result<(), Error> {
+    let Settings { node, replica, folder, cluster } = settings;
+    let files = CacheFile::in_folder(&folder, cluster).allow_secrets(true);
+    let on_node = format!("spec.nodeName={node}");
+    let factory = InformerFactory::builder(client.clone())
+        .strict()
+        .metered()
         .configure(|informer| informer.strip_managed_fields().on_error(|error| eprintln!("{error}")))
+        .kind(saved::<Pod>(&files).configure(move |pods| pods.fields(&on_node)))
+        .kind(saved::<ConfigMap>(&files))
+        .kind(saved::<Secret>(&files))
         .build();
-    let mut controllers = vec![scheduling(&factory, report.clone())?, placement(&factory, report.clone())?];
-    let mut restartable = config(&factory, report.clone())?;
-    let stuck = EventHandler::new().options(ListenerOptions::new().name("stuck"));
-    let stuck = stuck.on_event_async(|_| std::future::pending());
-    let _stuck = with_stuck_handler.then(|| factory.informer::<Node>()?.add_event_handler(stuck)).transpose()?;
+
+    let (pods, queue) = (factory.informer::<Pod>()?, WorkQueue::builder().name("pods").build());
+    factory.attach(&queue);
+    let maps = reference_paths("configMap", &["/spec/volumes/*/configMap/name"])?;
+    let secrets = reference_paths("secret", &["/spec/volumes/*/secret/secretName", "/spec/imagePullSecrets/*/name"])?;
+    let (maps, secrets) =
+        (Referenced::new(&factory, &pods, &queue, maps)?, Referenced::new(&factory, &pods, &queue, secrets)?);
+    let _waking = pods.add_event_handler(EventHandler::enqueue(&queue))?;
+    let _reporting = (report_changes(&maps.set, report.clone())?, report_changes(&secrets.set, report.clone())?);
+    let mut election = lease::Election::new(client.clone(), &factory, format!("edge-agent-{node}"), replica)?;
+    let agent = Agent { client, pods: pods.store(), maps, secrets, report };
     factory.start();
 
-    let mut commands = pin!(commands);
-    while commands.next().await == Some(Command::RestartConfig) {
-        restartable.stop().await;
-        factory.remove(&factory.informer::<PartialObjectMeta<ConfigMap>>()?);
-        restartable = config(&factory, report.clone())?;
-        factory.start();
-    }
-
-    // The controllers stay alive until here: dropping a registration would cut its callback off.
-    let outcome = factory.shutdown_within(DEADLINE).await;
-    controllers.push(restartable);
-    for controller in controllers {
-        controller.workers.abort();
-        _ = controller.workers.await;
+    // The holds outlive the shutdown, so the files stay. The workers do too, and finish their keys.
+    let work = async {
+        _ = tokio::join!(agent.take_stock(&factory, &folder), agent.lead(&mut election, &queue));
+        std::future::pending().await
+    };
+    let shutdown = async {
+        stop.await;
+        factory.shutdown_without_drain(SHUTDOWN_TIMEOUT).await
+    };
+    let outcome = tokio::select! {
+        outcome = shutdown => outcome,
+        never = work => never,
+    };
+    // A write that was cut off may still land, so then the Lease is left to run out.
+    if outcome.is_ok() {
+        election.resign().await;
     }
     outcome
 }
 
+fn saved<K: Resource<DynamicType = ()> + 'static>(files: &CacheFile) -> Collection<K> {
+    let files = files.clone();
+    Collection::new().configure(move |informer| informer.cache_file(files.clone()))
+}
+
+fn report_changes<K: Resource<DynamicType = ()> + 'static>(
+    set: &DynamicSet<K>,
+    report: Report,
+) -> Result<Registration, Error> {
+    set.add_event_handler(EventHandler::new().on_event(move |event| match event {
+        Event::Added { object, .. } => report(format!("{}/{} came", K::plural(&()), object.key())),
+        Event::Deleted { object, .. } => report(format!("{}/{} went", K::plural(&()), object.key())),
+        _ => {}
+    }))
+}
+
 #[cfg(unix)]
-fn signals() -> std::io::Result<impl Stream<Item = Command>> {
+fn termination() -> std::io::Result<impl Future> {
     use tokio::signal::unix::{SignalKind, signal};
-    let on = |kind, command| {
-        let mut signal = signal(kind)?;
-        std::io::Result::Ok(futures::stream::poll_fn(move |cx| signal.poll_recv(cx)).map(move |()| command))
-    };
-    Ok(futures::stream::select_all([
-        on(SignalKind::terminate(), Command::Stop)?,
-        on(SignalKind::interrupt(), Command::Stop)?,
-        on(SignalKind::hangup(), Command::RestartConfig)?,
-    ]))
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 #[cfg(not(unix))]
-fn signals() -> std::io::Result<impl Stream<Item = Command>> {
-    Ok(futures::stream::once(tokio::signal::ctrl_c()).map(|_| Command::Stop))
+fn termination() -> std::io::Result<impl Future> {
+    Ok(tokio::signal::ctrl_c())
 }
 
-async fn run_from_arguments() -> Result<(), Box<dyn std::error::Error>> {
-    let with_stuck_handler = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [] => false,
-        [flag] if flag == "--stuck" => true,
-        _ => return Err("usage: embedded [--stuck]".into()),
-    };
-    let commands = signals()?;
-    let client = Client::try_default().await?;
-    Ok(run(client, Arc::new(|line| println!("{line}")), commands, with_stuck_handler).await?)
+/// Runs the agent on the cluster in `KUBECONFIG`, until a signal comes.
+///
+/// # Errors
+///
+/// For wrong arguments or a bad configuration, and as for [`run`].
+pub async fn run_from_arguments(arguments: Vec<String>) -> Result<(), Failure> {
+    let [node, replica, folder] = <[_; 3]>::try_from(arguments).map_err(|_| "usage: embedded NODE REPLICA FOLDER")?;
+    let stop = termination()?;
+    std::fs::create_dir_all(&folder).map_err(|error| format!("cannot make the folder {folder}: {error}"))?;
+    let config = kube::Config::infer().await?;
+    let settings = Settings { node, replica, folder: folder.into(), cluster: config.cluster_url.to_string() };
+    Ok(run(config.try_into()?, settings, Arc::new(|line| println!("{line}")), stop).await?)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let outcome = run_from_arguments().await.inspect_err(|error| eprintln!("{error}"));
+    let outcome =
+        run_from_arguments(std::env::args().skip(1).collect()).await.inspect_err(|error| eprintln!("{error}"));
     println!("peak RSS: {} bytes", process::peak_rss());
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,6 +1,12 @@
 //! Starting and stopping: the informer's one future, and the handlers that a shutdown waits for.
 
-use super::{cache_file::Keeper, mirror::Mirror, monitor::Monitor, pipeline::Pipeline};
+use super::{
+    cache_file::Keeper,
+    jobs::{JobGuard, Jobs},
+    mirror::Mirror,
+    monitor::Monitor,
+    pipeline::Pipeline,
+};
 use crate::{
     error::{Error, ErrorKind},
     listener::Hub,
@@ -15,14 +21,12 @@ use futures::{
     stream::FuturesUnordered,
 };
 use std::{
-    collections::HashMap,
     fmt,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
-use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 /// What an informer's handles, its future and its handlers have in common.
@@ -39,26 +43,17 @@ pub(super) struct Shared {
     pub stopping: CancellationToken,
     /// Taken by the future when it is first polled, or by a stop that comes before that.
     unstarted: Mutex<Option<Box<Mirror>>>,
-    work: Mutex<Work>,
-    work_ended: Notify,
+    pub jobs: Jobs,
+    /// What its factory has to say of it. Health shows this in place of the last error.
+    pub remark: Mutex<Option<Error>>,
+    /// Cancelled once it has finished with its cache file.
+    pub file_released: CancellationToken,
 }
 
-/// Everything that is still running.
-#[derive(Default)]
-struct Work {
-    next_id: u64,
-    running: HashMap<u64, Job>,
-}
-
-struct Job {
-    name: String,
-    abort: CancellationToken,
-}
-
-/// Counts as work of an informer until it is dropped.
-pub(super) struct JobGuard {
-    shared: Arc<Shared>,
-    id: u64,
+impl AsRef<Jobs> for Shared {
+    fn as_ref(&self) -> &Jobs {
+        &self.jobs
+    }
 }
 
 impl Shared {
@@ -75,8 +70,9 @@ impl Shared {
             resync,
             stopping: CancellationToken::new(),
             unstarted: Mutex::new(Some(Box::new(mirror))),
-            work: Mutex::default(),
-            work_ended: Notify::new(),
+            jobs: Jobs::default(),
+            remark: Mutex::default(),
+            file_released: CancellationToken::new(),
         })
     }
 
@@ -93,43 +89,8 @@ impl Shared {
         }
     }
 
-    /// Registers work that a shutdown waits for. When that runs out of time it cancels `abort`.
     pub fn begin_job(self: &Arc<Self>, name: String, abort: CancellationToken) -> JobGuard {
-        let mut work = self.work.lock();
-        work.next_id += 1;
-        let id = work.next_id;
-        work.running.insert(id, Job { name, abort });
-        JobGuard { shared: self.clone(), id }
-    }
-
-    /// Waits until no more than `jobs` are running.
-    pub async fn wind_down_to(&self, jobs: usize) {
-        loop {
-            let ended = self.work_ended.notified();
-            if self.work.lock().running.len() <= jobs {
-                return;
-            }
-            ended.await;
-        }
-    }
-
-    /// Cuts off what is still running at its next await, and returns its names.
-    pub fn abort_jobs(&self) -> Vec<String> {
-        let jobs: Vec<_> = self.work.lock().running.values().map(|job| (job.name.clone(), job.abort.clone())).collect();
-        jobs.into_iter().map(|(name, abort)| (abort.cancel(), name).1).filter(|name| !name.is_empty()).collect()
-    }
-}
-
-impl Drop for JobGuard {
-    fn drop(&mut self) {
-        {
-            let running = &mut self.shared.work.lock().running;
-            running.remove(&self.id);
-            if running.len() <= running.capacity() / 8 {
-                running.shrink_to(running.len() * 2);
-            }
-        }
-        self.shared.work_ended.notify_waiters();
+        JobGuard::begin(self.clone(), name, abort)
     }
 }
 
@@ -159,12 +120,14 @@ pub(super) async fn within(
 #[must_use = "an informer does nothing unless this future is polled"]
 pub struct Run {
     shared: Arc<Shared>,
+    /// The `file_released` of an informer that had the same cache file, and may still be stopping.
+    pub(super) predecessor: Option<CancellationToken>,
     future: Option<BoxFuture<'static, ()>>,
 }
 
 impl Run {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, future: None }
+        Self { shared, predecessor: None, future: None }
     }
 
     pub(super) fn spawn(self) {
@@ -181,13 +144,23 @@ impl Run {
         self.future.get_or_insert_with(|| {
             let job = self.shared.begin_job(String::new(), CancellationToken::new());
             let mirror = self.shared.unstarted.lock().take();
-            Box::pin(run(job, mirror, delay))
+            Box::pin(run(self.shared.clone(), job, self.predecessor.take(), mirror, delay))
         })
     }
 }
 
-async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
-    let shared = &*job.shared;
+async fn run(
+    shared: Arc<Shared>,
+    _job: JobGuard,
+    predecessor: Option<CancellationToken>,
+    mirror: Option<Box<Mirror>>,
+    delay: Duration,
+) {
+    let shared = &shared;
+    // Even after a stop, so that a whole line of informers takes turns with the file.
+    if let Some(predecessor) = predecessor {
+        predecessor.cancelled().await;
+    }
     if let Some(mut mirror) = mirror {
         // These are polled only when they are woken themselves, not for every event.
         let mut background = FuturesUnordered::<BoxFuture<'_, ()>>::new();
@@ -211,10 +184,11 @@ async fn run(job: JobGuard, mirror: Option<Box<Mirror>>, delay: Duration) {
         shared.monitor.note_stopped();
     }
     if let Some(keeper) = &shared.keeper {
-        let _saving = job.shared.begin_job(format!("the cache file of {}", shared.label()), CancellationToken::new());
+        let _saving = shared.begin_job(format!("the cache file of {}", shared.label()), CancellationToken::new());
         Box::pin(keeper.save_at_shutdown(&shared.hub)).await;
     }
-    shared.wind_down_to(1).await;
+    shared.file_released.cancel();
+    shared.jobs.wind_down_to(1).await;
 }
 
 impl Future for Run {
@@ -229,6 +203,8 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.shared.monitor.note_stopped();
         self.shared.stop();
+        self.shared.keeper.iter().for_each(|keeper| keeper.release());
+        self.shared.file_released.cancel();
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod builder;
 pub(crate) mod cache_file;
+mod dynamic_set;
 mod enqueue;
 mod factory;
 mod follower;
 mod handler;
 mod health;
 mod intake;
+mod jobs;
 mod lifecycle;
 #[cfg(feature = "metrics")]
 mod meter;
@@ -23,6 +25,7 @@ mod trust;
 
 pub use builder::InformerBuilder;
 pub use cache_file::CacheFile;
+pub use dynamic_set::{DynamicSet, Hold};
 pub use enqueue::Owner;
 pub use factory::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory};
 pub use follower::Follower;
@@ -104,6 +107,11 @@ impl<K> Informer<K> {
         &self.shared().hub
     }
 
+    #[cfg(feature = "runtime")]
+    pub(crate) fn has_key_function(&self) -> bool {
+        self.shared().pipeline.key.is_some()
+    }
+
     /// A reader of the cache.
     pub fn store(&self) -> Store<K> {
         Store::new(self.hub().cache.clone(), Some(self.handle.clone()))
@@ -150,6 +158,7 @@ impl<K> Informer<K> {
     /// [`ErrorKind::Stopped`] if the informer stops first.
     #[doc(alias("WaitForCacheSync", "wait_for_cache_sync"))]
     pub async fn wait_for_sync(&self) -> Result<(), Error> {
+        self.shared().warn_if_unstarted();
         if self.hub().synced().await { Ok(()) } else { Err(Error::stopped()) }
     }
 
@@ -162,7 +171,7 @@ impl<K> Informer<K> {
     /// [`ErrorKind::Stopped`] if the informer stops first.
     pub async fn wait_for_sync_within(&self, timeout: Duration) -> Result<(), Error> {
         tokio::time::timeout_at(time::after(timeout), self.wait_for_sync()).await.unwrap_or_else(|_| {
-            let last_error = self.shared().monitor.read(|condition| condition.last_error.clone());
+            let last_error = self.health().last_error;
             let message = format!("{} has not synced within {timeout:?}", self.shared().monitor.subject);
             Err(last_error.unwrap_or_else(|| Error::new(ErrorKind::Timeout, message)))
         })
@@ -212,7 +221,7 @@ impl<K> Informer<K> {
     /// Once it has been polled, the informer stops whether or not the future is dropped.
     pub async fn shutdown(&self) {
         self.shared().stop();
-        self.shared().wind_down_to(0).await;
+        self.shared().jobs.wind_down_to(0).await;
     }
 
     /// Like [`shutdown`](Self::shutdown), but after `timeout` cuts off the callbacks that are still running, at their
@@ -226,7 +235,7 @@ impl<K> Informer<K> {
     ///
     /// As for [`shutdown`](Self::shutdown). If it is dropped before the timeout, nothing is cut off.
     pub async fn shutdown_within(&self, timeout: Duration) -> Result<(), Error> {
-        lifecycle::within(timeout, self.shutdown(), || self.shared().abort_jobs()).await
+        lifecycle::within(timeout, self.shutdown(), || self.shared().jobs.abort()).await
     }
 }
 

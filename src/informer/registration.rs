@@ -1,12 +1,16 @@
 //! Runs a handler on a task of its own, over the events of one informer or several.
 
-use super::{EventHandler, Informer, lifecycle::JobGuard, monitor::Monitor};
+use super::{EventHandler, Informer, jobs::JobGuard, monitor::Monitor};
 use crate::{
     error::{Error, ErrorKind, catch},
-    listener::{Event, Progress},
+    listener::{Event, ListenerOptions, Progress},
     object::Object,
 };
-use futures::{FutureExt, Stream, StreamExt, stream};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::{self, BoxFuture},
+    stream,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
@@ -28,8 +32,24 @@ struct Signals {
     will_never_sync: CancellationToken,
 }
 
-/// An informer's position among those of the handler, and its next event or `None` after its last.
-type Sourced<K> = (usize, Option<Event<K>>);
+/// What a handler's task is told. A source is an informer of the handler, by its position, or a whole dynamic set.
+pub(super) enum Message<K> {
+    /// With the monitor to report a panic to, if that is not the handler's own.
+    Event(usize, Event<K>, Option<Arc<Monitor>>),
+    Stopped(usize),
+}
+
+/// Waits until the handler has dealt with what its sources have now.
+pub(super) type Flush = Box<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
+
+/// Where a handler's events come from.
+pub(super) struct Sources<S> {
+    pub messages: S,
+    /// For each source, what makes its shutdown wait for the handler.
+    pub jobs: Vec<JobGuard>,
+    pub monitor: Arc<Monitor>,
+    pub flush: Flush,
+}
 
 /// Fields drop in order, so the callbacks are gone before anyone is told that the handler has ended.
 struct Runner<K> {
@@ -49,40 +69,57 @@ impl<K: 'static> EventHandler<K> {
         let Some(first) = informers.first().map(Informer::shared) else {
             return Err(Error::new(ErrorKind::InvalidInput, "a handler needs an informer"));
         };
+        self.register_with(first.label(), |name, abort, options| {
+            // Counted before the check, so that a shutdown either waits for this handler or makes it fail.
+            let jobs = informers.iter().map(|one| one.shared().begin_job(name.into(), abort.clone())).collect();
+            if informers.iter().any(|one| one.shared().stopping.is_cancelled()) {
+                return Err(Error::stopped());
+            }
+            let mut progress = Vec::new();
+            let listen = |(position, one): (usize, &Informer<K>)| {
+                let listener = one.subscribe_with(options.clone());
+                progress.push(listener.progress());
+                let events = listener.take_until(Box::pin(one.shared().stopping.clone().cancelled_owned()));
+                let messages = events.map(move |event| Message::Event(position, event, None));
+                messages.chain(stream::iter([Message::Stopped(position)]))
+            };
+            let messages = stream::select_all(informers.iter().enumerate().map(listen));
+            let flush = Box::new(move || flush_all(progress.clone()).boxed());
+            Ok(Sources { messages, jobs, monitor: first.monitor.clone(), flush })
+        })
+    }
+
+    /// `open` gets the handler's name, the token that cuts it off, and its options.
+    pub(super) fn register_with<S: Stream<Item = Message<K>> + Send + 'static>(
+        self,
+        subject: &str,
+        open: impl FnOnce(&str, &CancellationToken, &ListenerOptions<K>) -> Result<Sources<S>, Error>,
+    ) -> Result<Registration, Error> {
         let name = match &self.options.name {
             Some(name) => format!("the handler {name:?}"),
-            None => format!("a handler of {}", first.label()),
+            None => format!("a handler of {subject}"),
         };
         let signals = Signals::default();
-        // Counted before the check, so that a shutdown either waits for this handler or makes it fail.
-        let begin_job = |one: &Informer<K>| one.shared().begin_job(name.clone(), signals.abort.clone());
-        let jobs = informers.iter().map(begin_job).enumerate().collect();
-        if informers.iter().any(|one| one.shared().stopping.is_cancelled()) {
-            return Err(Error::stopped());
-        }
-        let mut progress = Vec::new();
-        let listen = |(position, one): (usize, &Informer<K>)| {
-            let listener = one.subscribe_with(self.options.clone());
-            progress.push(listener.progress());
-            let events = listener.take_until(Box::pin(one.shared().stopping.clone().cancelled_owned()));
-            events.map(Some).chain(stream::iter([None])).map(move |event| (position, event))
-        };
-        let events = stream::select_all(informers.iter().enumerate().map(listen));
+        let Sources { messages, jobs, monitor, flush } = open(&name, &signals.abort, &self.options)?;
         let runner = Runner {
             handler: self,
             name,
-            monitor: first.monitor.clone(),
+            monitor,
             signals: signals.clone(),
-            unsynced: (0..informers.len()).collect(),
-            jobs,
+            unsynced: (0..jobs.len()).collect(),
+            jobs: jobs.into_iter().enumerate().collect(),
             _ended: signals.will_never_sync.clone().drop_guard(),
         };
-        Ok(Registration { task: runner.spawn(events), signals, progress })
+        Ok(Registration { task: runner.spawn(messages), signals, flush })
     }
 }
 
+async fn flush_all(listeners: Vec<Progress>) -> Result<(), Error> {
+    future::try_join_all(listeners.iter().map(Progress::flush)).await.map(drop)
+}
+
 impl<K: 'static> Runner<K> {
-    fn spawn(self, events: impl Stream<Item = Sourced<K>> + Send + 'static) -> JoinHandle<()> {
+    fn spawn(self, events: impl Stream<Item = Message<K>> + Send + 'static) -> JoinHandle<()> {
         // In one tuple, so that the listeners go before the runner even if the task is never polled.
         let mut parts = (Box::pin(events.take_until(self.signals.removing.clone().cancelled_owned())), self);
         tokio::spawn(async move {
@@ -92,12 +129,16 @@ impl<K: 'static> Runner<K> {
         })
     }
 
-    async fn run(&mut self, events: &mut (impl Stream<Item = Sourced<K>> + Unpin)) {
-        while let Some((position, event)) = events.next().await {
-            match event {
-                None => self.note_stopped(position),
-                Some(Event::Synced) if !self.note_synced(position) => {}
-                Some(event) => self.deliver(event).await,
+    async fn run(&mut self, events: &mut (impl Stream<Item = Message<K>> + Unpin)) {
+        while let Some(message) = events.next().await {
+            match message {
+                Message::Stopped(position) => self.note_stopped(position),
+                Message::Event(position, Event::Synced, _) if !self.note_synced(position) => {}
+                Message::Event(_, event, monitor) => {
+                    if let Err(panic) = self.deliver(event).await {
+                        monitor.as_ref().unwrap_or(&self.monitor).report(panic);
+                    }
+                }
             }
         }
     }
@@ -123,7 +164,7 @@ impl<K: 'static> Runner<K> {
     }
 
     /// A callback may panic when it is called, and an async one also when it is polled.
-    async fn deliver(&mut self, event: Event<K>) {
+    async fn deliver(&mut self, event: Event<K>) -> Result<(), Error> {
         let object = event.object().cloned();
         let outcome = match catch(&self.name, || self.handler.call(event)) {
             Ok(Some(rest)) => {
@@ -131,9 +172,7 @@ impl<K: 'static> Runner<K> {
             }
             outcome => outcome.map(drop),
         };
-        if let Err(error) = outcome {
-            self.monitor.report(error.with_key(object.as_ref().map_or("", Object::key)));
-        }
+        outcome.map_err(|error| error.with_key(object.as_ref().map_or("", Object::key)))
     }
 }
 
@@ -145,7 +184,7 @@ impl<K: 'static> Runner<K> {
 pub struct Registration {
     task: JoinHandle<()>,
     signals: Signals,
-    progress: Vec<Progress>,
+    flush: Flush,
 }
 
 impl Registration {
@@ -173,7 +212,7 @@ impl Registration {
     ///
     /// [`ErrorKind::Stopped`] if an informer of the handler stops first.
     pub async fn flush(&self) -> Result<(), Error> {
-        futures::future::try_join_all(self.progress.iter().map(Progress::flush)).await.map(drop)
+        (self.flush)().await
     }
 
     /// Removes the handler, and waits for the callback in progress. Awaited from that callback, it never ends.

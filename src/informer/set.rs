@@ -1,6 +1,6 @@
 //! Several namespaces behind one view.
 
-use super::{ALL_NAMESPACES, EventHandler, Health, Informer, Registration, State, trust};
+use super::{ALL_NAMESPACES, EventHandler, Health, Informer, Registration, trust};
 use crate::{
     error::{Error, ErrorKind},
     listener::{Event, ListenerOptions},
@@ -15,7 +15,8 @@ use tokio::sync::Notify;
 /// [`InformerFactory::informer_set`](crate::InformerFactory::informer_set).
 ///
 /// To read a namespace that the set does not cover is an error, so that it is never taken for an empty one. Each
-/// namespace is consistent in itself, but there is no order between them.
+/// namespace is consistent in itself, but there is no order between them. For namespaces that come and go, use a
+/// [`DynamicSet`](crate::DynamicSet).
 #[must_use]
 pub struct InformerSet<K> {
     parts: Arc<BTreeMap<String, Informer<K>>>,
@@ -143,9 +144,12 @@ impl<K> InformerSet<K> {
     pub fn health_changes(&self) -> impl Stream<Item = Vec<(String, Health)>> + Send + Unpin + use<K> {
         let members: trust::Group =
             self.informers().map(|(namespace, part)| (namespace.into(), part.shared().clone())).collect();
-        trust::health_changes(self.changed.clone(), move || {
-            (members.clone(), members.iter().all(|(_, shared)| shared.monitor.state() == State::Stopped))
-        })
+        trust::health_changes(self.changed.clone(), move || (members.clone(), trust::have_stopped(&members)))
+    }
+
+    /// Calls [`Informer::retry_now`] on every informer.
+    pub fn retry_now(&self) {
+        self.parts.values().for_each(Informer::retry_now);
     }
 
     /// The events of a [`Listener`](crate::Listener) on each informer, merged fairly.

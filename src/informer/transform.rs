@@ -71,10 +71,3 @@ fn carry_over(before: &Value, after: Value, target: &mut Value) {
         (_, after, target) => *target = after,
     }
 }
-
-#[cfg(feature = "runtime")]
-impl<K> super::Informer<K> {
-    pub(crate) fn has_key_function(&self) -> bool {
-        self.shared().pipeline.key.is_some()
-    }
-}

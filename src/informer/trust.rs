@@ -7,7 +7,7 @@ use crate::{
     wire::compare_versions,
 };
 use futures::{Stream, StreamExt, stream};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 impl<K> Informer<K> {
@@ -20,6 +20,7 @@ impl<K> Informer<K> {
     ///
     /// [`ErrorKind::Stopped`] if the informer stops first.
     pub async fn wait_until_current(&self) -> Result<(), Error> {
+        self.shared().warn_if_unstarted();
         self.shared().wait_until_current().await
     }
 
@@ -68,6 +69,7 @@ impl<K> Informer<K> {
             State::Current => (State::Current, condition.stale.get(key).cloned()),
             state => (state, condition.last_error.clone()),
         });
+        let reason = if state == State::Starting { self.shared().remark.lock().clone().or(reason) } else { reason };
         let unknown =
             |why: &str| Error::new(ErrorKind::NotCurrent, format!("not known, since {} {why}", monitor.subject));
         match (state, reason) {
@@ -85,7 +87,16 @@ impl Shared {
             self.monitor.read(|now| (now.state, now.last_error.clone(), now.stale.clone()));
         let (has_synced, since_last_heard) = (self.hub.has_synced(), self.pulse.since_last_heard());
         let disk_age = self.keeper.as_ref().and_then(|keeper| keeper.disk_age());
+        let last_error = self.remark.lock().clone().or(last_error);
         Health { state, has_synced, last_error, since_last_heard, disk_age, stale }
+    }
+
+    /// For whoever is about to wait for an informer that missed its factory's start.
+    pub fn warn_if_unstarted(&self) {
+        let remark = self.remark.lock().clone();
+        if let Some(error) = remark.filter(|_| !self.stopping.is_cancelled()) {
+            tracing::warn!(%error, "an informer is not running");
+        }
     }
 
     pub fn is_current(&self) -> bool {
@@ -116,19 +127,24 @@ pub(super) fn health_changes<F>(
 where
     F: Fn() -> (Group, bool) + Send + 'static,
 {
-    type Revisions = Vec<(usize, u64)>;
+    // A weak pointer keeps an informer's address from being used again.
+    type Revisions = Vec<(Weak<Shared>, (u64, bool))>;
+    fn are_same(now: &Revisions, last: &Revisions) -> bool {
+        now.len() == last.len() && now.iter().zip(last).all(|(now, last)| now.0.ptr_eq(&last.0) && now.1 == last.1)
+    }
     let next = |state: Option<(Arc<Notify>, F, Option<Revisions>)>| async {
         let (changed, look, last) = state?;
         loop {
             let signal = changed.clone().notified_owned();
             let (members, is_final) = look();
             let revision = |(_, shared): &(String, Arc<Shared>)| {
-                (Arc::as_ptr(shared).addr(), shared.monitor.read(|now| now.revision))
+                let revision = shared.monitor.read(|now| now.revision);
+                (Arc::downgrade(shared), (revision, shared.remark.lock().is_some()))
             };
-            let revisions = Some(members.iter().map(revision).collect());
-            if revisions != last {
+            let revisions = members.iter().map(revision).collect();
+            if !last.as_ref().is_some_and(|last| are_same(&revisions, last)) {
                 let health = members.into_iter().map(|(name, shared)| (name, shared.health())).collect();
-                return Some((health, (!is_final).then_some((changed, look, revisions))));
+                return Some((health, (!is_final).then_some((changed, look, Some(revisions)))));
             }
             if is_final {
                 return None;
@@ -138,4 +154,8 @@ where
         }
     };
     Box::pin(stream::unfold(Some((changed, look, None)), next).fuse())
+}
+
+pub(super) fn have_stopped(members: &Group) -> bool {
+    members.iter().all(|(_, shared)| shared.monitor.state() == State::Stopped)
 }

@@ -1,4 +1,5 @@
-//! An in-process API server with scripted faults, and seeded workloads to fill it with.
+//! An in-process API server with scripted faults, and seeded workloads to fill it with. For unit tests that need no
+//! server, see [`fixture`].
 //!
 //! This module needs the feature `testing`.
 //!
@@ -26,6 +27,7 @@ mod discovery;
 mod encode;
 mod entry;
 mod fault;
+pub mod fixture;
 mod list;
 mod listen;
 mod request;

@@ -31,6 +31,7 @@ pub use limiter::{
     WithMaxWaitRateLimiter, default_controller_rate_limiter, default_item_based_rate_limiter,
 };
 pub use queue::{AddOptions, Builder, Guard, LOW_PRIORITY, WorkQueue};
+pub use run::Next;
 pub(crate) use shared::Drain;
 
 use std::{hash::Hash, time::Duration};

@@ -47,7 +47,8 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
     /// Marks the key as needing work, at priority 0.
     ///
     /// A key that is already waiting is not duplicated. One in progress is queued again when it is done. The key's
-    /// timer, if any, keeps running. Every kind of add does nothing once the queue is shutting down.
+    /// timer, if any, keeps running. Every kind of add does nothing after a [`shut_down`](Self::shut_down) or during a
+    /// [drain](Self::shut_down_with_drain).
     pub fn add(&self, key: T) {
         self.insert(key, AddOptions::new(), Timer::Independent);
     }
@@ -83,7 +84,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
 
     pub(super) fn insert(&self, key: T, options: AddOptions, timer: Timer) {
         // A refused key must not leave a count in the limiter.
-        if options.rate_limited && self.is_shutting_down() {
+        if options.rate_limited && !self.is_open() {
             return;
         }
         let backoff = options.rate_limited.then(|| self.shared.limiter.when(&key));
@@ -149,7 +150,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
     pub async fn get(&self) -> Option<Guard<T>> {
         // A queue that is never empty must not starve the runtime's other tasks.
         tokio::task::coop::consume_budget().await;
-        let take = |state: &mut State<T>, now| Some((state.keys.take(now)?, now));
+        let take = |state: &mut State<T>, now| if state.is_halted { None } else { Some((state.keys.take(now)?, now)) };
         let ((key, ticket), now) = wait(|| Some(&*self.shared), Goal::Key, take).await?;
         let guard = Guard { shared: self.shared.clone(), key, priority: ticket.priority, add: ticket.add };
         if let Some(meter) = &self.shared.meter {
@@ -162,7 +163,8 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
     /// the outcome. Delayed keys, retries and later adds do not count. It is cancel safe.
     ///
     /// After a handler has synced, this tells when its initial keys have been worked off. Workers must keep running
-    /// meanwhile, and one that awaits this waits for itself.
+    /// meanwhile, and one that awaits this waits for itself. A
+    /// [shutdown without a drain](Self::shut_down_without_drain) ends the wait, since the turns will not come.
     pub async fn flush(&self) {
         let adds = self.shared.update(|state, _| state.keys.adds());
         wait(|| Some(&*self.shared), Goal::Finished(adds), |_, _| Some(())).await;
@@ -188,9 +190,26 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
         wait(|| Some(&*self.shared), Goal::Drained, |_, _| Some(())).await;
     }
 
-    /// Whether either kind of shutdown has begun.
+    /// Hands out no more keys, and waits until those in progress are done. This is final.
+    ///
+    /// The other keys stay, and adds are still taken, so [`len`](Self::len) tells what was left undone. To stop workers
+    /// and start them again later, use [`run_until`](Self::run_until).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`shut_down_with_drain`](Self::shut_down_with_drain).
+    pub async fn shut_down_without_drain(&self) {
+        self.shared.begin_halt();
+        wait(|| Some(&*self.shared), Goal::Drained, |_, _| Some(())).await;
+    }
+
+    /// Whether any kind of shutdown has begun.
     pub fn is_shutting_down(&self) -> bool {
-        self.shared.update(|state, _| state.phase != Phase::Open)
+        self.shared.update(|state, _| state.phase != Phase::Open || state.is_halted)
+    }
+
+    fn is_open(&self) -> bool {
+        self.shared.update(|state, _| state.phase == Phase::Open)
     }
 
     /// A handle for shutting the queue down that does not keep it alive.

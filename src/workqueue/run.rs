@@ -5,14 +5,87 @@ use super::{
     queue::Timer,
     shared::{Goal, wait},
 };
-use futures::{FutureExt, StreamExt, future, stream};
+use crate::sync::Mutex;
+use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use std::{
     fmt::Debug,
+    future::poll_fn,
     hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::pin,
+    task::Context,
     thread,
+    time::Duration,
 };
+
+/// What a worker of [`WorkQueue::run_until`] wants for its key. Each answer clears the key's backoff.
+///
+/// None of them removes a timer that the key has, or an add that came while it was in progress.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// Nothing, until the key is added again. `()` converts to this.
+    Done,
+    /// Another turn after this long, at the same priority.
+    #[doc(alias("RequeueAfter", "requeue"))]
+    After(Duration),
+    /// The work failed, and a retry would not help. The reason is logged.
+    #[doc(alias = "TerminalError")]
+    GiveUp(String),
+}
+
+impl From<()> for Next {
+    fn from((): ()) -> Self {
+        Self::Done
+    }
+}
+
+/// What becomes of a key whose worker is dropped half-way.
+#[derive(Clone, Copy, PartialEq)]
+enum IfCutOff {
+    Forget,
+    Requeue,
+}
+
+/// A key with a worker.
+struct Turn<'a, T: Hash + Eq + Clone + Send + Sync + 'static> {
+    queue: &'a WorkQueue<T>,
+    key: Guard<T>,
+    needs_requeue: bool,
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> Turn<'_, T> {
+    fn add_again(&self, options: AddOptions) {
+        self.queue.insert(self.key.clone(), options.priority(self.key.priority()), Timer::Independent);
+    }
+
+    fn conclude<E: Debug>(mut self, outcome: thread::Result<Result<Next, E>>)
+    where
+        T: Debug,
+    {
+        self.needs_requeue = false;
+        let (queue, key, will_retry) = (self.queue.name(), &*self.key, || !self.queue.is_shutting_down());
+        match &outcome {
+            Ok(Ok(Next::Done | Next::After(_))) => {}
+            Ok(Ok(Next::GiveUp(error))) => tracing::warn!(queue, ?key, ?error, retry = false, "worker failed"),
+            Ok(Err(error)) => tracing::warn!(queue, ?key, ?error, retry = will_retry(), "worker failed"),
+            Err(_) => tracing::error!(queue, ?key, retry = will_retry(), "worker panicked"),
+        }
+        let Ok(Ok(next)) = outcome else { return self.add_again(AddOptions::new().rate_limited()) };
+        self.queue.forget(key);
+        if let Next::After(delay) = next {
+            self.add_again(AddOptions::new().delay(delay));
+        }
+    }
+}
+
+impl<T: Hash + Eq + Clone + Send + Sync + 'static> Drop for Turn<'_, T> {
+    fn drop(&mut self) {
+        if self.needs_requeue {
+            self.add_again(AddOptions::new());
+        }
+    }
+}
 
 impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
     /// Calls `worker` for each key, up to `concurrency` at a time, until the queue is shut down and empty.
@@ -27,42 +100,85 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
     /// # Cancel safety
     ///
     /// Dropping the future drops the running workers, and marks their keys done without adding them again.
-    pub fn run<F, Fut, E>(&self, concurrency: usize, mut worker: F) -> impl Future<Output = ()> + use<T, F, Fut, E>
+    /// [`run_until`](Self::run_until) loses none.
+    pub fn run<F, Fut, E>(&self, concurrency: usize, worker: F) -> impl Future<Output = ()> + use<T, F, Fut, E>
     where
         F: FnMut(T) -> Fut,
         Fut: Future<Output = Result<(), E>>,
         E: Debug,
     {
-        let queue = self.clone();
-        async move {
-            let queue = &queue;
-            let keys = stream::unfold((), |()| async { Some((queue.get().await?, ())) });
-            let work = keys.for_each_concurrent((concurrency > 0).then_some(concurrency), |key| {
-                let started = catch_unwind(AssertUnwindSafe(|| worker(T::clone(&key))));
-                async move {
-                    let outcome = match started {
-                        Ok(work) => AssertUnwindSafe(work).catch_unwind().await,
-                        Err(panic) => Err(panic),
-                    };
-                    queue.conclude(key, outcome);
-                }
-            });
-            if queue.shared.meter.is_none() {
-                return work.await;
-            }
-            // With every worker stuck no getter waits, and that is when the age gauges matter most.
-            let refresh = wait(|| Some(&*queue.shared), Goal::Never, |_, _| Some(()));
-            future::select(pin!(work), pin!(refresh)).await;
-        }
+        self.clone().work(concurrency, future::pending::<()>(), worker, IfCutOff::Forget)
     }
 
-    fn conclude<E: Debug>(&self, guard: Guard<T>, outcome: thread::Result<Result<(), E>>) {
-        let (queue, key) = (self.name(), &*guard);
-        match outcome {
-            Ok(Ok(())) => return self.forget(key),
-            Ok(Err(error)) => tracing::warn!(queue, ?key, ?error, retry = !self.is_shutting_down(), "worker failed"),
-            Err(_) => tracing::error!(queue, ?key, retry = !self.is_shutting_down(), "worker panicked"),
-        }
-        self.insert(key.clone(), AddOptions::new().priority(guard.priority()).rate_limited(), Timer::Independent);
+    /// Like [`run`](Self::run), but once `stop` ends it starts nothing new, finishes the keys in progress, and returns.
+    /// The queue stays open and keeps the rest, for a later call: run it for as long as you are the leader.
+    ///
+    /// A worker may also answer with a [`Next`]. `stop` is polled even while every worker is busy.
+    ///
+    /// ```
+    /// # use kube_informer::workqueue::{Next, WorkQueue};
+    /// # use std::time::Duration;
+    /// # async fn example(queue: WorkQueue, lease_lost: impl Future) {
+    /// let reconcile = async |key: String| {
+    ///     println!("reconciling {key}");
+    ///     Ok::<_, std::io::Error>(Next::After(Duration::from_secs(600)))
+    /// };
+    /// queue.run_until(4, lease_lost, reconcile).await;
+    /// # }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the running workers, and adds their keys again.
+    pub fn run_until<S, F, Fut, N, E>(
+        &self,
+        concurrency: usize,
+        stop: S,
+        worker: F,
+    ) -> impl Future<Output = ()> + use<T, S, F, Fut, N, E>
+    where
+        S: Future,
+        F: FnMut(T) -> Fut,
+        Fut: Future<Output = Result<N, E>>,
+        N: Into<Next>,
+        E: Debug,
+    {
+        self.clone().work(concurrency, stop, worker, IfCutOff::Requeue)
+    }
+
+    async fn work<Fut, N: Into<Next>, E: Debug>(
+        self,
+        concurrency: usize,
+        stop: impl Future,
+        mut worker: impl FnMut(T) -> Fut,
+        if_cut_off: IfCutOff,
+    ) where
+        Fut: Future<Output = Result<N, E>>,
+    {
+        let queue = &self;
+        // Looked at before each take, since many workers may come and go within one poll.
+        let stop = Mutex::new(Box::pin(future::maybe_done(stop.map(drop))));
+        let poll_stop = |cx: &mut Context<'_>| stop.lock().as_mut().poll(cx);
+        let keys = stream::unfold((), |()| async { Some((queue.get().await?, ())) }).take_until(poll_fn(poll_stop));
+        let work = keys.for_each_concurrent((concurrency > 0).then_some(concurrency), |key| {
+            let started = catch_unwind(AssertUnwindSafe(|| worker(T::clone(&key))));
+            let turn = Turn { queue, key, needs_requeue: if_cut_off == IfCutOff::Requeue };
+            async move {
+                let outcome = match started {
+                    Ok(work) => AssertUnwindSafe(work.map_ok(Into::into)).catch_unwind().await,
+                    Err(panic) => Err(panic),
+                };
+                turn.conclude(outcome);
+            }
+        });
+        // With every worker stuck no getter waits, and that is when the age gauges matter most.
+        let refresh = async {
+            match queue.shared.meter {
+                Some(_) => wait(|| Some(&*queue.shared), Goal::Never, |_, _| Some(())).await,
+                None => future::pending().await,
+            }
+        };
+        // Nor are the keys polled then, and the stop may have work of its own, such as renewing a lease.
+        future::select(pin!(future::join(poll_fn(poll_stop), refresh)), pin!(work)).await;
     }
 }

@@ -52,6 +52,8 @@ struct Waiter {
 pub(super) struct State<T> {
     pub keys: Keys<T>,
     pub phase: Phase,
+    /// No key is handed out any more, whatever the phase.
+    pub is_halted: bool,
     /// Present if the queue has a meter.
     ledger: Option<Ledger>,
     getters: BTreeMap<u64, Waiter>,
@@ -61,12 +63,17 @@ pub(super) struct State<T> {
 }
 
 impl<T> State<T> {
+    fn is_exhausted(&self) -> bool {
+        self.is_halted || (self.phase != Phase::Open && self.keys.is_spent())
+    }
+
     fn reached(&self, goal: Goal) -> bool {
-        let exhausted = self.phase != Phase::Open && self.keys.is_spent();
+        let is_idle = self.keys.in_progress().is_empty();
         match goal {
-            Goal::Key => self.keys.ready_len() > 0 || exhausted,
-            Goal::Drained => self.phase == Phase::Stopped || (exhausted && self.keys.in_progress().is_empty()),
-            Goal::Finished(adds) => self.keys.has_finished(adds),
+            Goal::Key => self.keys.ready_len() > 0 || self.is_exhausted(),
+            Goal::Drained if self.is_halted => is_idle,
+            Goal::Drained => self.phase == Phase::Stopped || (self.is_exhausted() && is_idle),
+            Goal::Finished(adds) => self.keys.has_finished(adds) || (self.is_halted && is_idle),
             Goal::Never => false,
         }
     }
@@ -86,7 +93,7 @@ impl<T> State<T> {
         let alarm = self.alarm();
         let oversleeps = |waiter: &Waiter| alarm.is_some_and(|due| waiter.alarm.is_none_or(|set| due < set));
         // Once no key can come, there is no turn to pass on.
-        let getters = if self.phase != Phase::Open && self.keys.is_spent() { usize::MAX } else { 1 };
+        let getters = if self.is_exhausted() { usize::MAX } else { 1 };
         let due: Vec<_> = (self.getters.iter().take(getters).chain(&self.observers))
             .filter(|(_, waiter)| self.reached(waiter.goal) || oversleeps(waiter))
             .map(|(id, waiter)| (*id, waiter.goal))
@@ -115,6 +122,7 @@ impl<T: Hash + Eq + Clone> Shared<T> {
         let state = State {
             keys: Keys::new(),
             phase: Phase::Open,
+            is_halted: false,
             ledger: meter.as_ref().map(|_| Ledger::default()),
             getters: BTreeMap::new(),
             observers: BTreeMap::new(),
@@ -151,11 +159,15 @@ impl<T: Hash + Eq + Clone> Shared<T> {
 
     pub fn begin_drain(&self) {
         self.update(|state, now| {
-            if state.phase == Phase::Open {
+            if state.phase == Phase::Open && !state.is_halted {
                 state.phase = Phase::Draining;
                 state.keys.make_all_timers_due(now);
             }
         });
+    }
+
+    pub fn begin_halt(&self) {
+        self.update(|state, _| state.is_halted = true);
     }
 
     /// The keys in progress, longest running first.
@@ -230,6 +242,8 @@ pub(crate) trait Drain: Send + Sync {
     fn name(&self) -> Option<&str>;
     /// Refuses further adds and makes delayed keys ready.
     fn start_drain(&self);
+    /// Hands out no more keys, and keeps them. The queue counts as drained once none is in progress.
+    fn halt(&self);
     /// Ends when the queue has drained, is shut down plainly or is dropped. It does not keep the queue alive.
     fn drained(self: Arc<Self>) -> BoxFuture<'static, ()>;
     fn shut_down(&self);
@@ -244,6 +258,10 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> Drain for Shared<T> {
 
     fn start_drain(&self) {
         self.begin_drain();
+    }
+
+    fn halt(&self) {
+        self.begin_halt();
     }
 
     fn drained(self: Arc<Self>) -> BoxFuture<'static, ()> {

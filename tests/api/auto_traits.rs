@@ -16,12 +16,14 @@ const _: () = {
     is_shareable::<(InformerFactory, FactoryBuilder, Registration, Owner, Selector, CacheFile)>();
     is_shareable::<(Error, Health, Stats, WatchOptions, Shard, ApiServer)>();
     is_shareable::<(WorkQueue, Builder, Guard, AddOptions)>();
+    is_shareable::<(DynamicSet<Local>, Hold<Local>, Next)>();
     is_movable::<(EventHandler<Local>, Run, Reflector)>();
 };
 
 fn _futures_can_be_spawned(
     informer: Informer<Local>,
     set: InformerSet<Local>,
+    (dynamic, hold): (DynamicSet<Local>, Hold<Local>),
     factory: InformerFactory,
     registration: Registration,
     queue: WorkQueue,
@@ -34,5 +36,8 @@ fn _futures_can_be_spawned(
     is_send((factory.wait_for_sync(), factory.wait_for_sync_within(time)));
     is_send((factory.shutdown(), factory.shutdown_within(time), registration.wait_for_sync()));
     is_send((queue.get(), queue.flush(), queue.shut_down_with_drain(), queue.run(1, async |_| Ok::<(), Error>(()))));
+    is_send((dynamic.wait_for_sync_within(time), dynamic.wait_until_current(), hold.wait_for_sync()));
+    is_send((factory.shutdown_without_drain(time), factory.remove_unused_cache_files(""), registration.flush()));
+    is_send((queue.shut_down_without_drain(), queue.run_until(1, async {}, async |_| Ok::<_, Error>(Next::Done))));
     is_send((registration.shutdown(), reflector.run(&mut sink)));
 }

@@ -2,12 +2,16 @@
 
 #[path = "factory/cluster_keys.rs"]
 mod cluster_keys;
+#[path = "factory/dynamic_sets.rs"]
+mod dynamic_sets;
 #[path = "factory/embedded.rs"]
 mod embedded;
 #[path = "factory/settings.rs"]
 mod settings;
 #[path = "factory/shutdown.rs"]
 mod shutdown;
+#[path = "factory/traps.rs"]
+mod traps;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{

@@ -100,7 +100,10 @@ async fn write_wait_flush_assert_needs_no_sleep() {
     let (handler, listener) = (informer.add_event_handler(log.handler()).unwrap(), informer.subscribe());
     let (progress, heard) = (listener.progress(), Log::new());
     let hear = heard.clone();
-    let task = tokio::spawn(listener.for_each(move |event| std::future::ready(hear.push(describe(event)))));
+    let task = tokio::spawn(listener.for_each(move |event| {
+        hear.push(describe(event));
+        std::future::ready(())
+    }));
     for step in 2..200 {
         informer.wait_for_version(&scene.put("a", step).resource_version().unwrap()).await.unwrap();
         futures::try_join!(handler.flush(), progress.flush()).unwrap();

@@ -14,4 +14,5 @@ mod listeners;
 mod observers;
 #[cfg(feature = "runtime")]
 mod runtime;
+mod sets;
 mod views;

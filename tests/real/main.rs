@@ -6,6 +6,7 @@ mod cluster;
 mod collection;
 mod conformance;
 mod differential;
+mod edge_agent;
 mod informer;
 mod metered;
 mod own_writes;

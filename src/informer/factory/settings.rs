@@ -6,6 +6,7 @@ use crate::{
     informer::InformerBuilder,
     reflector::{Source, is_namespace_name},
     store::{Index, NAMESPACE_INDEX},
+    wire::name_selector,
 };
 use kube_client::{
     Api, Client, Resource,
@@ -26,10 +27,25 @@ pub const ALL_NAMESPACES: &str = "";
 pub(super) type AnyBuilder = InformerBuilder<DynamicObject>;
 type Edit = Arc<dyn Fn(AnyBuilder) -> AnyBuilder + Send + Sync>;
 
+/// The objects that one informer is for. An empty namespace or name stands for all.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::informer) struct Extent {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// What a collection comes to in a factory.
+pub(super) struct Resolved {
+    pub parts: Vec<(Extent, AnyBuilder)>,
+    /// The parts cover every namespace only because the list of them was empty.
+    pub is_from_empty_list: bool,
+}
+
 /// The settings of a factory, of a kind or of one request.
 #[derive(Clone, Default)]
 struct Layer {
     namespaces: Option<BTreeSet<String>>,
+    name: Option<String>,
     /// By the namespace that they are for, if they are for only one.
     edits: BTreeMap<Option<String>, Vec<Edit>>,
 }
@@ -100,11 +116,22 @@ impl<K: Resource + 'static> Collection<K> {
         Self { resource, is_namespaced, static_kind, layer: Layer::default(), kind: PhantomData }
     }
 
-    /// Mirrors these namespaces in place of the factory's, with an informer for each. An empty list means all.
+    /// Mirrors these namespaces in place of the factory's, with an informer for each.
     ///
     /// The list may include [`ALL_NAMESPACES`]. On a cluster-scoped resource it makes the request fail.
+    ///
+    /// An empty list means none to [`DynamicSet::hold`](crate::DynamicSet::hold), and is an error in a
+    /// [strict](FactoryBuilder::strict) factory. Otherwise it means all, and a warning is logged.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.layer.cover(namespaces);
+        self
+    }
+
+    /// Mirrors only the object with this name, in each namespace. It adds to any field selector.
+    ///
+    /// A role that is limited by `resourceNames` is enough for that.
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.layer.name = Some(name.into());
         self
     }
 
@@ -127,8 +154,13 @@ impl<K: Resource + 'static> Collection<K> {
         self
     }
 
+    /// The path of the resource in all namespaces.
+    pub(in crate::informer) fn path(&self) -> String {
+        DynamicObject::url_path(&self.resource, None)
+    }
+
     fn id(&self) -> (TypeId, String) {
-        (TypeId::of::<K>(), DynamicObject::url_path(&self.resource, None))
+        (TypeId::of::<K>(), self.path())
     }
 }
 
@@ -154,6 +186,7 @@ impl<K> fmt::Debug for Collection<K> {
         f.debug_struct("Collection")
             .field("resource", &self.resource)
             .field("namespaces", &self.layer.namespaces)
+            .field("name", &self.layer.name)
             .finish_non_exhaustive()
     }
 }
@@ -168,15 +201,16 @@ pub struct FactoryBuilder {
     client: Client,
     defaults: Layer,
     kinds: HashMap<(TypeId, String), Layer>,
+    pub(super) is_strict: bool,
 }
 
 impl FactoryBuilder {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, defaults: Layer::default(), kinds: HashMap::new() }
+        Self { client, defaults: Layer::default(), kinds: HashMap::new(), is_strict: false }
     }
 
-    /// Mirrors namespaced resources in these namespaces only, with an informer for each. An empty list means all,
-    /// which is the default. The list may include [`ALL_NAMESPACES`].
+    /// Mirrors namespaced resources in these namespaces only, with an informer for each. The default is all.
+    /// The list is read as in [`Collection::namespaces`].
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.defaults.cover(namespaces);
         self
@@ -208,28 +242,48 @@ impl FactoryBuilder {
         self
     }
 
+    /// Short for a [`configure`](Self::configure) that calls [`InformerBuilder::metered`].
+    pub fn metered(self) -> Self {
+        self.configure(InformerBuilder::metered)
+    }
+
+    /// Makes sure that a request gets what it asked for, or fails. Without this, each case logs a warning.
+    ///
+    /// | A request | By default | If strict |
+    /// |---|---|---|
+    /// | After [`start`](InformerFactory::start) | Waits for the next `start` | Starts at once, so it needs a tokio runtime |
+    /// | With another cache file, or another index under a name that is taken | Keeps the first | [`ErrorKind::InvalidInput`] |
+    /// | With an empty list of namespaces | Mirrors all | [`ErrorKind::InvalidInput`] |
+    ///
+    /// Two indexes from the same closure count as equal, whatever it has captured.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
+    }
+
     /// Makes the factory, which has no informers yet.
     pub fn build(self) -> InformerFactory {
         InformerFactory::with_settings(self)
     }
 
     /// A builder for each namespace of the collection. It calls user code, so no lock may be held.
-    pub(super) fn resolve<K: Resource + 'static>(
-        &self,
-        collection: &Collection<K>,
-    ) -> Result<Vec<(String, AnyBuilder)>, Error> {
+    pub(super) fn resolve<K: Resource + 'static>(&self, collection: &Collection<K>) -> Result<Resolved, Error> {
         let Collection { resource, is_namespaced, .. } = collection;
         let own = self.kinds.get(&collection.id()).into_iter().chain([&collection.layer]);
         let invalid = |problem: String| Error::new(ErrorKind::InvalidInput, problem).context(&resource.plural);
         let inherited = self.defaults.namespaces.as_ref().filter(|_| *is_namespaced);
         let all = BTreeSet::from([ALL_NAMESPACES.to_owned()]);
         let namespaces = own.clone().rev().find_map(|layer| layer.namespaces.as_ref()).or(inherited);
+        let is_from_empty_list = *is_namespaced && namespaces.is_some_and(BTreeSet::is_empty);
         let namespaces = namespaces.filter(|namespaces| !namespaces.is_empty()).unwrap_or(&all);
         if !is_namespaced && *namespaces != all {
             return Err(invalid("a cluster-scoped resource cannot be limited to namespaces".into()));
         }
         if let Some(name) = namespaces.iter().find(|name| !is_namespace_name(name)) {
             return Err(invalid(format!("{name:?} is not the name of a namespace")));
+        }
+        let name = own.clone().rev().find_map(|layer| layer.name.as_deref());
+        if let Some(name) = name.filter(|name| name.is_empty() || name.contains('/')) {
+            return Err(invalid(format!("{name:?} is not the name of an object")));
         }
         let part = |namespace: &String| {
             let api = match namespace.as_str() {
@@ -246,16 +300,15 @@ impl FactoryBuilder {
                     builder = layer.apply(builder, Some(namespace));
                 }
             }
-            if namespace == ALL_NAMESPACES {
+            let others = namespaces.iter().filter(|other| namespace == ALL_NAMESPACES && *other != ALL_NAMESPACES);
+            let exclusions = others.map(|other| format!("metadata.namespace!={other}"));
+            for term in name.map(name_selector).into_iter().chain(exclusions) {
                 let fields = &mut builder.watch.fields;
-                for named in namespaces.iter().filter(|named| *named != ALL_NAMESPACES) {
-                    let comma = if fields.is_empty() { "" } else { "," };
-                    fields.extend([comma, "metadata.namespace!=", named]);
-                }
+                fields.extend([if fields.is_empty() { "" } else { "," }, &term]);
             }
-            (namespace.clone(), builder)
+            (Extent { namespace: namespace.clone(), name: name.unwrap_or_default().into() }, builder)
         };
-        Ok(namespaces.iter().map(part).collect())
+        Ok(Resolved { parts: namespaces.iter().map(part).collect(), is_from_empty_list })
     }
 }
 

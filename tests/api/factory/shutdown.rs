@@ -122,3 +122,43 @@ async fn nothing_starts_or_is_left_running_afterwards() {
     assert_eq!(factory.informer::<Node>().unwrap_err().kind(), ErrorKind::Stopped);
     assert!(attached(&factory, "late").is_shutting_down());
 }
+
+#[tokio::test(start_paused = true)]
+async fn without_a_drain_it_finishes_what_is_in_progress_and_keeps_the_rest() {
+    let (factory, done) = (InformerFactory::new(crate::seeded::server().client()), Log::default());
+    let [busy, standby] = ["busy", "standby"].map(|name| attached(&factory, name));
+    for queue in [&busy, &standby] {
+        ["first", "second"].into_iter().for_each(|key| queue.add(key.into()));
+        queue.add_after("later".into(), 600 * SECOND);
+    }
+    let workers = busy.run(1, async |key| {
+        sleep(2 * SECOND).await;
+        done.push(key);
+        Ok::<(), ()>(())
+    });
+    let began = Instant::now();
+    let shutdown = async {
+        sleep(SECOND).await;
+        factory.shutdown_without_drain(60 * SECOND).await
+    };
+    tokio::join!(shutdown, workers).0.unwrap();
+    assert_eq!((began.elapsed(), done.take()), (2 * SECOND, vec!["first".into()]));
+    assert_eq!((busy.len(), standby.len()), (1, 2));
+    assert!(attached(&factory, "late").is_shutting_down());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_without_a_drain_cuts_a_drain_short_and_names_what_is_stuck() {
+    let factory = InformerFactory::new(crate::seeded::server().client());
+    let queue = attached(&factory, "pods");
+    ["stuck", "waiting"].into_iter().for_each(|key| queue.add(key.into()));
+    let held = queue.get().await;
+    let impatient = async {
+        sleep(SECOND).await;
+        let message = factory.shutdown_without_drain(SECOND).await.unwrap_err().to_string();
+        assert!(message.ends_with(r#"the queue "pods" (in progress: "stuck")"#), "{message}");
+        drop(held);
+    };
+    tokio::join!(factory.shutdown_within(60 * SECOND), impatient).0.unwrap();
+    assert!(queue.get().await.is_none() && queue.len() == 1);
+}
