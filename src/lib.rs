@@ -77,12 +77,15 @@ mod wire;
 pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
-pub use informer::*;
-pub use json::*;
+pub use informer::{
+    ALL_NAMESPACES, CacheFile, Collection, DynamicSet, EventHandler, FactoryBuilder, Follower, Health, Hold, Informer,
+    InformerBuilder, InformerFactory, InformerSet, MutationCache, Owner, Registration, Run, State, Stats,
+};
+pub use json::{Paths, Pointer};
 pub use listener::{Event, Listener, ListenerOptions, Progress};
-pub use object::*;
+pub use object::{Field, Interner, Object};
 pub use reflector::{Shard, WatchOptions};
-pub use store::*;
+pub use store::{Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key, split_key};
 
 /// The samples in the manual compile as tests.
 #[cfg(doctest)]

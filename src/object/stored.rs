@@ -3,7 +3,7 @@
 use super::{
     Field,
     node::Node,
-    tape::{Own, Piece, Pieces, Tape, pack_uuid, unpack_uuid},
+    tape::{Own, Piece, Pieces, Tape},
 };
 use crate::{json, wire::Head};
 use std::{
@@ -75,7 +75,7 @@ impl Layout {
         let (name_start, name_end) = ((prefix.len() - head.name().len()) as u16, prefix.len() as u16);
         prefix.extend_from_slice(head.version().as_bytes());
         let version_end = prefix.len() as u16;
-        let packed = pack_uuid(head.uid().as_bytes());
+        let packed = json::hex::pack_uuid(head.uid().as_bytes());
         prefix.extend_from_slice(packed.as_ref().map_or(head.uid().as_bytes(), |bytes| bytes));
         let (key_end, uid_is_packed) = (key.len() as u16, packed.is_some());
         (prefix, Self { key_end, namespace_start, name_start, name_end, version_end, uid_is_packed, depth: 0 })
@@ -125,7 +125,7 @@ impl Stored {
 
     pub fn uid(&self) -> Cow<'_, str> {
         if self.layout.uid_is_packed {
-            String::from_utf8_lossy(&unpack_uuid(self.uid_bytes())[1..37]).into_owned().into()
+            String::from_utf8_lossy(&json::hex::unpack_uuid(self.uid_bytes())[1..37]).into_owned().into()
         } else {
             String::from_utf8_lossy(self.uid_bytes())
         }
@@ -279,7 +279,7 @@ impl Stored {
     ) -> Option<()> {
         match string {
             Node::Packed(packed) => packed.unpack(self.own_bytes(Own::Name), write),
-            Node::Own(Own::Uid) if self.layout.uid_is_packed => write(&unpack_uuid(self.uid_bytes()), None),
+            Node::Own(Own::Uid) if self.layout.uid_is_packed => write(&json::hex::unpack_uuid(self.uid_bytes()), None),
             Node::Own(own) => [b"\"", self.own_bytes(own), b"\""].into_iter().try_for_each(|part| write(part, None)),
             _ => None,
         }

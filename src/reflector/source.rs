@@ -225,7 +225,8 @@ fn with_term(fields: &str, term: String) -> String {
 
 /// A service in the same process also calls itself HTTP/1.1, but has no need to say where its body ends.
 fn is_http1(parts: &http::response::Parts) -> bool {
-    let is_framed = [header::TRANSFER_ENCODING, header::CONTENT_LENGTH].iter().any(|name| parts.headers.contains_key(name));
+    let is_framed =
+        [header::TRANSFER_ENCODING, header::CONTENT_LENGTH].iter().any(|name| parts.headers.contains_key(name));
     parts.version <= http::Version::HTTP_11 && is_framed
 }
 

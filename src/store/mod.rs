@@ -19,7 +19,6 @@ pub(crate) use index::Recipe;
 pub use index::{Index, NAMESPACE_INDEX};
 pub use key::{object_key, split_key};
 pub use selector::Selector;
-pub(crate) use selector::name_selector;
 pub(crate) use slots::{CHUNK, Chunk, Entry, Slots};
 pub use snapshot::Snapshot;
 pub(crate) use table::Key;

@@ -213,8 +213,3 @@ impl Selector {
         Ok(self)
     }
 }
-
-/// A field selector for one name, whatever characters it has.
-pub(crate) fn name_selector(name: &str) -> String {
-    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
-}

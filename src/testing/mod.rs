@@ -45,7 +45,7 @@ pub use body::{BodyEnd, Framing};
 pub use fault::{Fault, WatchAction};
 pub use listen::Listening;
 pub use request::{LoggedRequest, RequestKind};
-pub use round_trip::*;
+pub use round_trip::check_round_trip;
 pub use server::{ApiServer, Checkpoint};
 pub use state::StreamingLists;
 pub use workload::{Change, Workload};

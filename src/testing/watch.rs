@@ -122,7 +122,7 @@ struct Watch {
     finished: bool,
 }
 
-enum Step {
+enum Outgoing {
     Send(Bytes),
     Wait,
     Close,
@@ -133,16 +133,16 @@ enum Step {
 impl Watch {
     async fn next(&mut self) -> Option<io::Result<Bytes>> {
         loop {
-            match self.step() {
-                Step::Send(_) if self.unencodable => return None,
-                Step::Send(bytes) => return Some(Ok(bytes)),
-                Step::Close => return None,
-                Step::Cut => {
+            match self.outgoing() {
+                Outgoing::Send(_) if self.unencodable => return None,
+                Outgoing::Send(bytes) => return Some(Ok(bytes)),
+                Outgoing::Close => return None,
+                Outgoing::Cut => {
                     self.finished = true;
                     return Some(Err(body::reset().await));
                 }
-                Step::Silence => std::future::pending().await,
-                Step::Wait => {
+                Outgoing::Silence => std::future::pending().await,
+                Outgoing::Wait => {
                     let until = self.next_bookmark.unwrap_or(self.deadline);
                     let _ = tokio::time::timeout_at(until, self.wake.notified()).await;
                 }
@@ -150,20 +150,22 @@ impl Watch {
         }
     }
 
-    fn step(&mut self) -> Step {
+    fn outgoing(&mut self) -> Outgoing {
         let now = Instant::now();
         let server = self.server.clone();
         let state = &mut *server.state();
         let collection = &state.collections[&self.id];
-        let Some(watcher) = state.watchers.get_mut(&self.number).filter(|_| !self.finished) else { return Step::Close };
+        let Some(watcher) = state.watchers.get_mut(&self.number).filter(|_| !self.finished) else {
+            return Outgoing::Close;
+        };
         if now >= self.deadline {
-            return Step::Close;
+            return Outgoing::Close;
         }
         if let Some(entry) = self.initial.next() {
-            return Step::Send(self.event("ADDED", &entry, entry.version));
+            return Outgoing::Send(self.event("ADDED", &entry, entry.version));
         }
         if std::mem::take(&mut self.marker_due) {
-            return Step::Send(self.bookmark(collection, true));
+            return Outgoing::Send(self.bookmark(collection, true));
         }
 
         loop {
@@ -180,24 +182,26 @@ impl Watch {
                     if record.version > self.began_at {
                         self.cursor = record.version;
                         if let Some(event) = self.change(record) {
-                            return Step::Send(event);
+                            return Outgoing::Send(event);
                         }
                     }
                 }
                 self.cursor = self.cursor.max(until);
             }
             match watcher.actions.pop_front().map(|(_, action)| action) {
-                Some(WatchAction::Close) => return Step::Close,
-                Some(WatchAction::Cut) => return Step::Cut,
-                Some(WatchAction::Silence) => return Step::Silence,
+                Some(WatchAction::Close) => return Outgoing::Close,
+                Some(WatchAction::Cut) => return Outgoing::Cut,
+                Some(WatchAction::Silence) => return Outgoing::Silence,
                 Some(WatchAction::Expire) => {
                     self.finished = true;
-                    return Step::Send(Failure::expired(self.cursor, until).to_event());
+                    return Outgoing::Send(Failure::expired(self.cursor, until).to_event());
                 }
-                Some(WatchAction::Send(bytes)) => return Step::Send(bytes.into()),
-                Some(WatchAction::Bookmark) if self.bookmarks => return Step::Send(self.bookmark(collection, false)),
+                Some(WatchAction::Send(bytes)) => return Outgoing::Send(bytes.into()),
+                Some(WatchAction::Bookmark) if self.bookmarks => {
+                    return Outgoing::Send(self.bookmark(collection, false));
+                }
                 Some(WatchAction::Bookmark) => {}
-                None if behind => return Step::Close,
+                None if behind => return Outgoing::Close,
                 None => break,
             }
         }
@@ -206,10 +210,10 @@ impl Watch {
             self.schedule_bookmark();
             // Bookmarks are no heartbeat: none is sent until the server has passed the version that the watch began at.
             if self.cursor > self.began_at {
-                return Step::Send(self.bookmark(collection, false));
+                return Outgoing::Send(self.bookmark(collection, false));
             }
         }
-        Step::Wait
+        Outgoing::Wait
     }
 
     fn schedule_bookmark(&mut self) {

@@ -1,7 +1,7 @@
 //! Cuts one JSON value after another out of a series of network frames.
 
 use super::{Malformed, skim::Skimmer};
-use crate::json::{self, Nesting};
+use crate::json::{self, Nesting, StringScan};
 use bytes::{Buf, Bytes};
 
 /// A value is skipped up to this many times the size limit, and no less than `MIN_GIVE_UP`. Then it counts as endless.
@@ -35,7 +35,7 @@ enum Kept {
 /// The search for the end of a value.
 enum End {
     Container(Nesting),
-    String { escaped: bool },
+    String(StringScan),
     Bare,
 }
 
@@ -43,8 +43,7 @@ impl End {
     fn starting_with(byte: u8) -> Self {
         match byte {
             b'{' | b'[' => Self::Container(Nesting::default()),
-            // Calling the opening quote escaped steps over it.
-            b'"' => Self::String { escaped: true },
+            b'"' => Self::String(StringScan::AT_QUOTE),
             _ => Self::Bare,
         }
     }
@@ -52,10 +51,7 @@ impl End {
     fn find(&mut self, bytes: &[u8]) -> Option<usize> {
         match self {
             Self::Container(nesting) => nesting.advance(bytes),
-            Self::String { escaped } => {
-                let is_end = |&byte: &u8| !std::mem::replace(escaped, byte == b'\\' && !*escaped) && byte == b'"';
-                bytes.iter().position(is_end).map(|at| at + 1)
-            }
+            Self::String(scan) => scan.advance(bytes),
             Self::Bare => bytes.iter().position(|&byte| matches!(byte, b',' | b'}' | b']') || json::is_space(byte)),
         }
     }

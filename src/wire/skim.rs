@@ -1,5 +1,7 @@
 //! Picks the identity out of an object or event that is too large to keep, wherever in it `metadata` lies.
 
+use crate::json::StringScan;
+
 const CONTAINERS: [&[u8]; 2] = [b"\"object\"", b"\"metadata\""];
 const STRINGS: [&[u8]; 7] =
     [b"\"type\"", b"\"kind\"", b"\"apiVersion\"", b"\"name\"", b"\"namespace\"", b"\"uid\"", b"\"resourceVersion\""];
@@ -14,7 +16,7 @@ pub(super) struct Skimmer {
     entered: usize,
     skipped: usize,
     in_string: bool,
-    escaped: bool,
+    scan: StringScan,
     string: Vec<u8>,
     /// The key whose value comes next.
     key: Vec<u8>,
@@ -38,20 +40,13 @@ impl Skimmer {
     }
 
     fn string_bytes(&mut self, bytes: &[u8]) -> usize {
-        let escaped = std::mem::take(&mut self.escaped);
-        let special = if escaped { None } else { memchr::memchr2(b'"', b'\\', bytes) };
-        let len = special.map_or(if escaped { 1 } else { bytes.len() }, |at| at + 1);
+        let end = self.scan.advance(bytes);
+        let len = end.unwrap_or(bytes.len());
         self.string.extend_from_slice(&bytes[..len.min(MAX_STRING - self.string.len())]);
-        match special.map(|at| bytes[at]) {
-            Some(b'"') => {
-                self.in_string = false;
-                if self.string.len() < MAX_STRING && self.wants(&STRINGS) {
-                    let value = std::mem::take(&mut self.string);
-                    self.keep_member(&value);
-                }
-            }
-            Some(_) => self.escaped = true,
-            None => {}
+        self.in_string = end.is_none();
+        if !self.in_string && self.string.len() < MAX_STRING && self.wants(&STRINGS) {
+            let value = std::mem::take(&mut self.string);
+            self.keep_member(&value);
         }
         len
     }

@@ -58,18 +58,18 @@ const RETENTION: Duration = Duration::from_secs(3600);
 struct Failures<T> {
     /// Each key's count, and when that lapses.
     counts: Table<T, (u32, Instant)>,
-    next_sweep: Option<Instant>,
+    next_expiry: Option<Instant>,
 }
 
 impl<T> Failures<T> {
     fn new() -> Mutex<Self> {
-        Mutex::new(Self { counts: Table::default(), next_sweep: None })
+        Mutex::new(Self { counts: Table::default(), next_expiry: None })
     }
 }
 
 impl<T: Hash + Eq + Clone> Failures<T> {
     fn count(&mut self, key: &T) -> u32 {
-        let now = self.sweep();
+        let now = self.expire();
         self.counts.get(key).filter(|(_, lapses)| now < *lapses).map_or(0, |(count, _)| *count)
     }
 
@@ -83,18 +83,18 @@ impl<T: Hash + Eq + Clone> Failures<T> {
     }
 
     fn forget(&mut self, key: &T) {
-        self.sweep();
+        self.expire();
         self.counts.remove(key);
         shrink(&mut self.counts);
     }
 
     /// Drops lapsed counts now and then, and tells the time.
-    fn sweep(&mut self) -> Instant {
+    fn expire(&mut self) -> Instant {
         let now = Instant::now();
-        if self.next_sweep.is_none_or(|at| at <= now) {
+        if self.next_expiry.is_none_or(|at| at <= now) {
             self.counts.retain(|_, (_, lapses)| now < *lapses);
             shrink(&mut self.counts);
-            self.next_sweep = Some(now + RETENTION / 4);
+            self.next_expiry = Some(now + RETENTION / 4);
         }
         now
     }

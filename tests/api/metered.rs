@@ -4,7 +4,6 @@ mod compression;
 mod difference;
 mod resuming;
 
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::ApiResource};
 use kube_informer::{

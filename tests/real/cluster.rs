@@ -249,7 +249,8 @@ impl Cluster {
     /// Gives `spec.colour` a default, and waits until it is served. No object's resourceVersion changes.
     pub async fn add_default(&self, resource: &ApiResource) {
         let colour = json!({"type": "string", "default": "red"});
-        let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"colour": colour}});
+        let spec =
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"colour": colour}});
         let path = "/spec/versions/0/schema/openAPIV3Schema/properties";
         let (client, patch) = (self.client(), json!([{"op": "add", "path": path, "value": {"spec": spec}}]));
         call(&client, "PATCH", &definition_path(resource), &patch).await.expect("the definition exists");

@@ -27,9 +27,9 @@ pub(super) const HEX: u64 = 3;
 pub(super) const UUID: u64 = 4;
 pub(super) const TIME: u64 = 5;
 
-/// In a pattern, each `x` stands for one hex digit.
-pub(super) const UUID_PATTERN: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+/// Each `x` stands for one digit. The tape packs times tighter, in a way that is free to change.
 pub(super) const TIME_PATTERN: &[u8] = b"xxxx-xx-xxTxx:xx:xxZ";
+pub(super) const UUID_LEN: usize = 36;
 
 /// The start of the body.
 #[derive(Clone, Debug, PartialEq)]

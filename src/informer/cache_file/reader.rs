@@ -3,6 +3,7 @@
 use super::{binding::Binding, format::*};
 use crate::{
     error::{Error, ErrorKind},
+    json::hex,
     object::{Interned, Interner},
     wire::Head,
 };
@@ -124,11 +125,12 @@ impl<'a> Reader<'a> {
             match piece {
                 Piece::Text(bytes) => text.extend_from_slice(bytes),
                 Piece::Copy { start } => text.extend_from_within(start as usize..(start + piece_len) as usize),
-                Piece::Hex(bytes) => text.extend(bytes.iter().flat_map(|&byte| hex_pair(byte))),
-                Piece::Pattern(pattern, bytes) => {
-                    let mut digits = bytes.iter().flat_map(|&byte| hex_pair(byte));
+                Piece::Hex(bytes) => text.extend(bytes.iter().flat_map(|&byte| hex::pair(byte))),
+                Piece::Uuid(bytes) => text.extend_from_slice(&hex::unpack_uuid(bytes)[1..=UUID_LEN]),
+                Piece::Time(bytes) => {
+                    let mut digits = bytes.iter().flat_map(|&byte| hex::pair(byte));
                     text.extend(
-                        pattern.iter().map(|&byte| if byte == b'x' { digits.next().unwrap_or(0) } else { byte }),
+                        TIME_PATTERN.iter().map(|&byte| if byte == b'x' { digits.next().unwrap_or(0) } else { byte }),
                     );
                 }
             }
@@ -157,8 +159,8 @@ impl<'a> Reader<'a> {
                 _ => return Err(corrupt("a copy reaches past what is there")),
             },
             (HEX, len) => (Piece::Hex(self.bytes(len)?), 2 * len),
-            (UUID, 0) => (Piece::Pattern(UUID_PATTERN, self.bytes(16)?), UUID_PATTERN.len() as u64),
-            (TIME, 0) => (Piece::Pattern(TIME_PATTERN, self.bytes(7)?), TIME_PATTERN.len() as u64),
+            (UUID, 0) => (Piece::Uuid(self.bytes(16)?), UUID_LEN as u64),
+            (TIME, 0) => (Piece::Time(self.bytes(7)?), TIME_PATTERN.len() as u64),
             _ => return Err(corrupt("an operation is unknown")),
         })
     }
@@ -191,11 +193,8 @@ enum Piece<'a> {
     Text(&'a [u8]),
     Copy { start: u64 },
     Hex(&'a [u8]),
-    Pattern(&'static [u8], &'a [u8]),
-}
-
-fn hex_pair(byte: u8) -> [u8; 2] {
-    [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)])
+    Uuid(&'a [u8]),
+    Time(&'a [u8]),
 }
 
 fn ends_early() -> Error {

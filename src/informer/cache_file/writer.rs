@@ -1,7 +1,10 @@
 //! Turns objects into a file. How it chooses its operations is free to change.
 
 use super::format::*;
-use crate::object::Stored;
+use crate::{
+    json::{self, hex},
+    object::Stored,
+};
 use std::{
     collections::HashMap,
     io::{self, Seek, Write},
@@ -11,7 +14,6 @@ use std::{
 const FLUSH_AT: usize = 64 << 10;
 /// Shorter text takes no more room as a literal.
 const MIN_COPY: usize = 4;
-const MIN_HEX: usize = 16;
 
 /// The objects must be `header.records` in number, and from one interner.
 pub(super) fn write<'a>(
@@ -121,13 +123,13 @@ impl Encoder {
         }
         while let Some(string) = next_string(text, gap.clone()) {
             gap.start = string.end + 1;
-            if !self.copy(text, string.clone(), identity, QUOTED) && !self.patterned(text, string.clone(), QUOTED) {
-                let contents = &text[string.clone()];
-                let digits = contents.iter().rev().take_while(|&&byte| is_hex(byte)).count() / 2 * 2;
-                if digits >= MIN_HEX {
-                    let (span, quoted) = (string.end - digits..string.end, digits == contents.len());
-                    self.packed(text, span, HEX, digits / 2, if quoted { QUOTED } else { 0 });
-                }
+            if !self.copy(text, string.clone(), identity, QUOTED)
+                && !self.patterned(text, string.clone(), QUOTED)
+                && let Some((start, digest)) = hex::split_digest(&text[string.clone()], usize::MAX)
+            {
+                let quoted = if start.is_empty() { QUOTED } else { 0 };
+                self.packed(text, string.start + start.len()..string.end, HEX, digest.len() / 2, quoted);
+                self.out.extend(hex::pack(digest));
             }
         }
     }
@@ -148,21 +150,23 @@ impl Encoder {
 
     /// Writes a UUID or a time, if `span` is one.
     fn patterned(&mut self, text: &[u8], span: Range<usize>, quoted: u64) -> bool {
-        let fits = |(&byte, &wanted): (&u8, &u8)| if wanted == b'x' { is_hex(byte) } else { byte == wanted };
-        let matches = |pattern: &[u8]| span.len() == pattern.len() && text[span.clone()].iter().zip(pattern).all(fits);
-        let found = [(UUID, UUID_PATTERN), (TIME, TIME_PATTERN)].into_iter().find(|(_, pattern)| matches(pattern));
-        found.map(|(kind, _)| self.packed(text, span, kind, 0, quoted)).is_some()
+        if let Some(uuid) = hex::pack_uuid(&text[span.clone()]) {
+            self.packed(text, span, UUID, 0, quoted);
+            self.out.extend(uuid);
+        } else if let Some(digits) = time_digits(&text[span.clone()]) {
+            self.packed(text, span, TIME, 0, quoted);
+            self.out.extend(hex::pack(&digits));
+        } else {
+            return false;
+        }
+        true
     }
 
-    /// Writes an operation, and the hex digits of `span` two to a byte.
+    /// Writes the operation for `span`. Its packed digits must follow.
     fn packed(&mut self, text: &[u8], span: Range<usize>, kind: u64, argument: usize, quoted: u64) {
         let quote = usize::from(quoted != 0);
         let comma = self.advance(text, span.start - quote..span.end + quote);
         self.operation(kind, argument, comma | quoted);
-        let mut digits = text[span].iter().filter_map(|&byte| char::from(byte).to_digit(16));
-        while let Some((high, low)) = digits.next().zip(digits.next()) {
-            self.out.push((high << 4 | low) as u8);
-        }
     }
 
     /// Writes what is waiting before `span`, and returns the comma bit for the operation that must now follow.
@@ -191,19 +195,15 @@ impl Encoder {
     }
 }
 
-fn is_hex(byte: u8) -> bool {
-    matches!(byte, b'0'..=b'9' | b'a'..=b'f')
+fn time_digits(text: &[u8]) -> Option<[u8; 14]> {
+    let fits = |(&byte, &wanted): (&u8, &u8)| if wanted == b'x' { hex::is_digit(byte) } else { byte == wanted };
+    let is_time = text.len() == TIME_PATTERN.len() && text.iter().zip(TIME_PATTERN).all(fits);
+    let mut digits = text.iter().copied().filter(|&byte| hex::is_digit(byte));
+    is_time.then(|| std::array::from_fn(|_| digits.next().unwrap_or_default()))
 }
 
 /// What lies between the quotes of the first string in `within`.
 fn next_string(text: &[u8], within: Range<usize>) -> Option<Range<usize>> {
-    let start = within.start + memchr::memchr(b'"', &text[within.clone()])? + 1;
-    let mut end = start;
-    loop {
-        end += memchr::memchr2(b'"', b'\\', text.get(end..within.end)?)?;
-        if text[end] == b'"' {
-            return Some(start..end);
-        }
-        end += 2;
-    }
+    let quote = within.start + memchr::memchr(b'"', &text[within.clone()])?;
+    Some(quote + 1..quote + json::string_end(&text[quote..within.end])? - 1)
 }

@@ -35,11 +35,11 @@ impl InformerFactory {
     /// Deleting that has begun goes on to its end.
     pub async fn remove_unused_cache_files(&self, folder: impl AsRef<Path>) -> Result<usize, Error> {
         let (factory, folder) = (self.clone(), folder.as_ref().to_owned());
-        let outcome = tokio::task::spawn_blocking(move || factory.sweep(&folder)).await;
+        let outcome = tokio::task::spawn_blocking(move || factory.remove_unused(&folder)).await;
         outcome.unwrap_or_else(|error| Err(Error::new(ErrorKind::CacheFile, "the work was cut off").with_source(error)))
     }
 
-    fn sweep(&self, folder: &Path) -> Result<usize, Error> {
+    fn remove_unused(&self, folder: &Path) -> Result<usize, Error> {
         let mut found = list(folder).map_err(|error| failed("read", folder, error))?;
         let swept = CancellationToken::new();
         let _swept = swept.clone().drop_guard();

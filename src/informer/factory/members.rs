@@ -155,7 +155,7 @@ pub(super) struct Members {
     requests_until_purge: usize,
     /// Forgotten informers, whose handlers a shutdown still has to wait for.
     retired: Vec<Weak<Shared>>,
-    /// For each cache file that a forgotten informer or a sweep works on, what says that it is done.
+    /// For each cache file that a forgotten informer or a clean-up works on, what says that it is done.
     files_in_handover: HashMap<PathBuf, CancellationToken>,
     /// How many may be `retired` before those that have ended are next looked for.
     retired_limit: usize,

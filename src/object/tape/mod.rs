@@ -36,7 +36,7 @@ mod verify;
 
 pub(super) use builder::{Builder, Hash, MAX_OPEN, Sighting, Target};
 pub(crate) use dictionary::{Dictionary, Usage};
-pub(super) use packed::{Packed, pack_uuid, unpack_uuid};
+pub(super) use packed::Packed;
 pub(super) use pieces::{Fragment, Piece, Pieces};
 pub(super) use replay::OwnTexts;
 

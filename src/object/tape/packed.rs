@@ -7,7 +7,7 @@ use super::{
     format::{HEX, TIME, UUID},
     template,
 };
-use crate::json::strip_prefix;
+use crate::json::{hex, strip_prefix};
 
 /// `"2026-01-02T03:04:05Z"`: where each pair of digits lies, and how many bits it is given.
 const TIME_TEMPLATE: [u8; 22] = *b"\"0000-00-00T00:00:00Z\"";
@@ -20,21 +20,6 @@ const TIME_HEADROOM: [u8; TIME_LEN] = {
         at += 1;
     }
     headroom
-};
-const UUID_TEMPLATE: [u8; 38] = *b"\"00000000-0000-0000-0000-000000000000\"";
-const UUID_PAIRS: [usize; 16] = [1, 3, 5, 7, 10, 12, 15, 17, 20, 22, 25, 27, 29, 31, 33, 35];
-/// Shorter digests save too little.
-const MIN_DIGEST: usize = 16;
-
-const NOT_HEX: u8 = 0xff;
-const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
-const HEX_VALUES: [u8; 256] = {
-    let (mut values, mut value) = ([NOT_HEX; 256], 0);
-    while value < 16 {
-        values[HEX_DIGITS[value] as usize] = value as u8;
-        value += 1;
-    }
-    values
 };
 
 /// One packed piece.
@@ -57,14 +42,14 @@ impl<'a> Packed<'a> {
     pub fn unpack(self, name: &[u8], mut write: impl FnMut(&[u8], Option<u64>) -> Option<()>) -> Option<()> {
         match *self.0.bytes() {
             [TIME, a, b, c, d, e] => write(&unpack_time([a, b, c, d, e]), None),
-            [UUID, ref bytes @ ..] => write(&unpack_uuid(bytes), None),
+            [UUID, ref bytes @ ..] => write(&hex::unpack_uuid(bytes), None),
             [HEX, start_len, _, ref rest @ ..] => {
                 let (start, digest) = rest.split_at(start_len.into());
                 write(b"\"", None)?;
                 write(start, None)?;
                 for bytes in digest.chunks(32) {
                     let mut pairs = [[0; 2]; 32];
-                    pairs.iter_mut().zip(bytes).for_each(|(pair, &byte)| *pair = hex_pair(byte));
+                    pairs.iter_mut().zip(bytes).for_each(|(pair, &byte)| *pair = hex::pair(byte));
                     write(pairs[..bytes.len()].as_flattened(), None)?;
                 }
                 write(b"\"", None)
@@ -90,37 +75,6 @@ impl<'a> Packed<'a> {
         self.unpack(name?, |part, _| strip_prefix(rest, part).map(|after| rest = after))?;
         Some(text.len() - rest.len())
     }
-}
-
-/// The 16 bytes of a UUID in its usual spelling, without quotes.
-pub(in crate::object) fn pack_uuid(text: &[u8]) -> Option<[u8; 16]> {
-    let text: &[u8; 36] = text.try_into().ok()?;
-    let mut seen = 0;
-    let bytes = UUID_PAIRS.map(|at| {
-        let (high, low) = (hex_value(text[at - 1]), hex_value(text[at]));
-        seen |= high | low;
-        high << 4 | low
-    });
-    (seen != NOT_HEX && [8, 13, 18, 23].iter().all(|&at| text[at] == b'-')).then_some(bytes)
-}
-
-/// The inverse of [`pack_uuid`], with quotes.
-pub(in crate::object) fn unpack_uuid(bytes: &[u8]) -> [u8; 38] {
-    let mut text = UUID_TEMPLATE;
-    for (at, &byte) in UUID_PAIRS.into_iter().zip(bytes) {
-        [text[at], text[at + 1]] = hex_pair(byte);
-    }
-    text
-}
-
-#[inline]
-fn hex_value(digit: u8) -> u8 {
-    HEX_VALUES[usize::from(digit)]
-}
-
-#[inline]
-fn hex_pair(byte: u8) -> [u8; 2] {
-    [HEX_DIGITS[usize::from(byte >> 4)], HEX_DIGITS[usize::from(byte & 15)]]
 }
 
 pub(super) const TIME_LEN: usize = TIME_TEMPLATE.len();
@@ -170,16 +124,15 @@ fn unpack_time([a, b, c, d, e]: [u8; 5]) -> [u8; TIME_LEN] {
 /// Appends the piece for a quoted UUID or digest, if `text` is one.
 pub(super) fn pack_hex(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let [b'"', contents @ .., b'"'] = text else { return None };
-    if let Some(bytes) = pack_uuid(contents) {
+    if let Some(bytes) = hex::pack_uuid(contents) {
         out.push(UUID);
         out.extend_from_slice(&bytes);
         return Some(());
     }
-    let digits = contents.iter().rev().take(2 * 255).take_while(|&&byte| hex_value(byte) != NOT_HEX);
-    let (start, digest) = contents.split_at(contents.len() - digits.count() / 2 * 2);
-    let start_len = u8::try_from(start.len()).ok().filter(|_| digest.len() >= MIN_DIGEST)?;
+    let (start, digest) = hex::split_digest(contents, 2 * usize::from(u8::MAX))?;
+    let start_len = u8::try_from(start.len()).ok()?;
     out.extend([HEX, start_len, (digest.len() / 2) as u8]);
     out.extend_from_slice(start);
-    out.extend(digest.as_chunks().0.iter().map(|&[high, low]| hex_value(high) << 4 | hex_value(low)));
+    out.extend(hex::pack(digest));
     Some(())
 }

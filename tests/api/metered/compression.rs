@@ -13,7 +13,8 @@ fn gzip(text: &[u8]) -> Vec<u8> {
 }
 
 fn page_with(value: &str) -> String {
-    let item = format!(r#"{{"metadata":{{"name":"scripted","uid":"u","resourceVersion":"2"}},"data":{{"v":"{value}"}}}}"#);
+    let item =
+        format!(r#"{{"metadata":{{"name":"scripted","uid":"u","resourceVersion":"2"}},"data":{{"v":"{value}"}}}}"#);
     format!(r#"{{"kind":"ConfigMapList","apiVersion":"v1","metadata":{{"resourceVersion":"101"}},"items":[{item}]}}"#)
 }
 

@@ -40,7 +40,10 @@ async fn fetches_go_four_at_a_time_at_the_version_of_the_list_and_become_visible
     let fetches = &site.server.requests()[1..];
     assert!(fetches.iter().all(|fetch| fetch.param("resourceVersion") == Some(&listed_version)));
     assert_eq!(site.requests(), "metadata fetch*8");
-    assert!(informer.store().resource_version() == before && informer.store().get("ns/n10").unwrap().label("value") == Some("first"));
+    assert!(
+        informer.store().resource_version() == before
+            && informer.store().get("ns/n10").unwrap().label("value") == Some("first")
+    );
     sleep(2 * MINUTE).await;
     site.assert_mirrored_by(&informer);
     assert_eq!(snapshots(&informer), [1, 1, 0]);
@@ -123,7 +126,9 @@ async fn a_server_with_no_exact_versions_never_moves_an_object_ahead_of_the_snap
 
 #[tokio::test(start_paused = true)]
 async fn a_fetch_that_fails_in_passing_costs_only_itself() {
-    for fault in [Fault::after_bytes(500, BodyEnd::Cut), Fault::hang(), Fault::status(429, ""), Fault::refuse_connection()] {
+    for fault in
+        [Fault::after_bytes(500, BodyEnd::Cut), Fault::hang(), Fault::status(429, ""), Fault::refuse_connection()]
+    {
         let site = Site::new();
         let informer = site.start(site.builder()).await;
         site.server.inject(Fault::none().times(5));

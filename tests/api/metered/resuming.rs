@@ -12,7 +12,8 @@ async fn save(site: &Site, builder: InformerBuilder<ConfigMap>, meanwhile: impl 
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_watches_on_from_the_file_and_raises_only_what_is_new() {
-    let last_changes: [fn(&ApiServer); 3] = [|_| (), |server| put(server, "n9", "second"), |server| delete(server, "n9")];
+    let last_changes: [fn(&ApiServer); 3] =
+        [|_| (), |server| put(server, "n9", "second"), |server| delete(server, "n9")];
     for last_change in last_changes {
         let site = Site::new();
         save(&site, site.saving(), last_change).await;
@@ -130,7 +131,8 @@ async fn objects_that_code_has_shaped_are_kept_only_under_the_same_code_version(
     let site = Site::new();
     // The two transforms agree on the objects that are sampled.
     let builder = |version: &str, is_new: bool| {
-        let mark = move |map: &mut ConfigMap| map.immutable = Some(is_new && map.metadata.name.as_deref() == Some("n50"));
+        let mark =
+            move |map: &mut ConfigMap| map.immutable = Some(is_new && map.metadata.name.as_deref() == Some("n50"));
         site.builder().transform(mark).cache_file(site.file().code_version(version))
     };
     let runs = [("", false, [1, 0, 0]), ("", true, [1, 0, 0]), ("1", false, [1, 0, 0]), ("1", false, [0, 0, 1])];

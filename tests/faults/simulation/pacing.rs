@@ -17,7 +17,8 @@ fn is_fetch(request: &LoggedRequest) -> bool {
 
 /// Without a wait, there is at most one chain of fallbacks, and one reconnection for each provocation.
 pub fn check_bursts(requests: &[LoggedRequest], provocations: &[Instant]) {
-    let requests: Vec<_> = requests.iter().filter(|request| request.kind != RequestKind::ContinuedList && !is_fetch(request)).collect();
+    let requests: Vec<_> =
+        requests.iter().filter(|request| request.kind != RequestKind::ContinuedList && !is_fetch(request)).collect();
     for burst in requests.chunk_by(|a, b| b.at - a.at < FIRST_WAIT) {
         let span = burst[0].at..=burst[burst.len() - 1].at;
         let allowed = 8 + 3 * provocations.iter().filter(|at| span.contains(at)).count();

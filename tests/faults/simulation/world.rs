@@ -260,7 +260,8 @@ impl World {
     fn delete_together(&mut self) {
         if self.rng.bool() {
             let end = self.rng.choice([BodyEnd::Close, BodyEnd::Cut, BodyEnd::Hang]).unwrap();
-            self.server.inject(Fault::after_bytes(self.rng.usize(150..700 + 3 * self.padding), end).on(RequestKind::Watch));
+            self.server
+                .inject(Fault::after_bytes(self.rng.usize(150..700 + 3 * self.padding), end).on(RequestKind::Watch));
             self.server.on_watches(WatchAction::Close);
             self.provocations.push(Instant::now());
         }
