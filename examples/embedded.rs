@@ -55,6 +55,13 @@ struct Referenced<K> {
     _waking: Registration,
 }
 
+/// What a file says is good enough to report, but another leader may have written since.
+#[derive(Clone, Copy)]
+enum Trust {
+    Files,
+    OnlyTheServer,
+}
+
 fn names<'a>(pod: &'a Object<Pod>, paths: &Paths) -> BTreeSet<std::borrow::Cow<'a, str>> {
     pod.select(paths).into_iter().filter_map(|name| name.as_str()).filter(|name| !name.is_empty()).collect()
 }
@@ -80,9 +87,12 @@ impl<K: Resource<DynamicType = ()> + 'static> Referenced<K> {
     }
 
     /// Fails for an object that is not known yet, and so never calls that one absent.
-    fn versions(&self, pod: &Object<Pod>) -> Result<Vec<String>, Error> {
+    fn versions(&self, pod: &Object<Pod>, trust: Trust) -> Result<Vec<String>, Error> {
         let version = |key: String| {
-            let object = self.set.get(&key)?;
+            let object = match trust {
+                Trust::Files => self.set.get(&key)?,
+                Trust::OnlyTheServer => self.set.get_checked(&key)?,
+            };
             let version = object.as_ref().and_then(Object::resource_version).unwrap_or("absent".into());
             Ok(format!("{}/{key}@{version}", K::plural(&())))
         };
@@ -111,8 +121,8 @@ struct Agent {
 }
 
 impl Agent {
-    fn versions(&self, pod: &Object<Pod>) -> Result<String, Error> {
-        Ok([self.maps.versions(pod)?, self.secrets.versions(pod)?].concat().join(","))
+    fn versions(&self, pod: &Object<Pod>, trust: Trust) -> Result<String, Error> {
+        Ok([self.maps.versions(pod, trust)?, self.secrets.versions(pod, trust)?].concat().join(","))
     }
 
     /// Reads everything once, from the server or from the folder. Like `lead`, it fails only because of the shutdown.
@@ -127,7 +137,7 @@ impl Agent {
             (self.report)(format!(
                 "{} has {}",
                 pod.key(),
-                self.versions(&pod).unwrap_or_else(|error| error.to_string())
+                self.versions(&pod, Trust::Files).unwrap_or_else(|error| error.to_string())
             ));
         }
         (self.report)("ready".into());
@@ -136,7 +146,7 @@ impl Agent {
 
     async fn reconcile(&self, key: String) -> Result<Next, Failure> {
         let Some(pod) = self.pods.get(&key) else { return Ok(Next::Done) };
-        let versions = match self.versions(&pod) {
+        let versions = match self.versions(&pod, Trust::OnlyTheServer) {
             Ok(versions) if pod.annotation(ANNOTATION).unwrap_or_default() == versions => return Ok(Next::Done),
             Ok(versions) => versions,
             // It is on its way. If it turns out not to exist, no event will say so.

@@ -92,6 +92,8 @@ pub use store::{Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSna
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/client-go.md")]
+    mod client_go {}
     #[doc = include_str!("../docs/factory.md")]
     mod factory {}
     #[doc = include_str!("../docs/informers.md")]

@@ -4,7 +4,7 @@ mod stable;
 
 use crate::{error::catch, object::decode_slice};
 use serde::{Serialize, de::DeserializeOwned};
-use std::any::type_name;
+use std::{any::type_name, collections::HashSet};
 
 /// A hash map of two entries comes out sorted every other time. This often in a row, it is no hash map.
 const SORTED_BY_CHANCE: usize = 32;
@@ -17,8 +17,8 @@ pub(crate) struct Serialized {
     /// It has something that even a faithful type may not get back: a float, a `Some` that is written as `null`, a
     /// time before the year 0, or deep nesting.
     is_delicate: bool,
-    /// A flattened map was put in order. serde does not tell whether it is one that keeps an order of its own.
-    is_reordered: bool,
+    /// A hash of each flattened map that was put in order. serde does not tell whether one keeps an order of its own.
+    reordered: Vec<u64>,
 }
 
 impl Serialized {
@@ -38,7 +38,7 @@ impl Serialized {
 
     /// Whether a type that reads whatever it writes is sure to get this back.
     pub fn is_plain(&self) -> bool {
-        !(self.is_delicate || self.is_reordered)
+        !self.is_delicate && self.reordered.is_empty()
     }
 
     /// Whether `json` decodes to the object that this was made from. `K` need not be `PartialEq`, so the two are
@@ -48,8 +48,12 @@ impl Serialized {
             let copy: K = catch("a Deserialize implementation", || decode_slice(json).ok()).ok()??;
             Self::of(&copy, self.json.len()).filter(|copy| (&copy.json, copy.marks) == (&self.json, self.marks))
         };
-        // If the original had to be sorted and no copy has, the map keeps its order, and has been given another.
+        // A map that had to be sorted in the original and in no copy keeps its order, and has been given another.
         let mut copies = std::iter::from_fn(equal_copy).take(SORTED_BY_CHANCE);
-        copies.any(|copy| copy.is_reordered || !self.is_reordered)
+        let mut suspects: HashSet<_> = self.reordered.iter().copied().collect();
+        copies.any(|copy| {
+            copy.reordered.iter().for_each(|map| _ = suspects.remove(map));
+            suspects.is_empty()
+        })
     }
 }

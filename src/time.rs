@@ -2,7 +2,7 @@
 
 use std::{
     pin::pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::Duration,
 };
 use tokio::time::Instant;
@@ -21,4 +21,12 @@ pub(crate) fn end_turn<T>(cx: &mut Context<'_>) -> Poll<T> {
         cx.waker().wake_by_ref();
     }
     Poll::Pending
+}
+
+/// Counts each item against the task's budget. It is for a merge of listeners, each of which limits only its own turn.
+pub(crate) fn within_budget<T>(cx: &mut Context<'_>, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    let budget = ready!(tokio::task::coop::poll_proceed(cx));
+    let item = ready!(poll(cx));
+    budget.made_progress();
+    Poll::Ready(item)
 }

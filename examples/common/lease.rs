@@ -27,8 +27,8 @@ pub struct Election {
     informer: Informer<Lease>,
     name: String,
     identity: String,
-    /// The Lease as this replica last wrote it, and when it began to.
-    held: Option<(Lease, Instant)>,
+    /// When this replica began its last write of the Lease, while it holds it.
+    held: Option<Instant>,
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
@@ -62,7 +62,7 @@ impl Election {
 
     /// Renews the Lease, and returns once it may have been lost.
     pub async fn keep(&mut self) {
-        while let Some((_, renewed)) = self.held {
+        while let Some(renewed) = self.held {
             let renew = async {
                 sleep(RENEW_EVERY).await;
                 // Read again, since a renewal whose answer was lost has changed the version.
@@ -81,11 +81,14 @@ impl Election {
     }
 
     /// Lets a standby take over at once. Call it only when no work is in progress.
-    pub async fn resign(mut self) {
-        if let Some((lease, _)) = self.held.take() {
+    pub async fn resign(self) {
+        // Read again, since a write that the stop cut off may have landed all the same.
+        let release = async {
+            let lease = self.api.get(&self.name).await.ok().filter(|lease| holder(lease) == Some(&self.identity))?;
             let free = Lease { spec: Some(LeaseSpec::default()), ..lease };
-            _ = timeout(RELEASE_TIMEOUT, self.api.replace(&self.name, &Default::default(), &free)).await;
-        }
+            self.api.replace(&self.name, &Default::default(), &free).await.ok()
+        };
+        _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
     async fn claim(&mut self, seen: Option<Lease>) -> bool {
@@ -104,8 +107,8 @@ impl Election {
             }
         };
         match timeout(REQUEST_TIMEOUT, write).await {
-            Ok(Ok(lease)) => {
-                self.held = Some((lease, began));
+            Ok(Ok(_)) => {
+                self.held = Some(began);
                 return true;
             }
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}

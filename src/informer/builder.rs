@@ -30,7 +30,7 @@ pub struct InformerBuilder<K> {
     pub(super) indexes: BTreeMap<String, Index<K>>,
     error_handler: Option<ErrorHandler>,
     pub(super) cache_file: Option<CacheFile>,
-    missing_as_empty: bool,
+    pub(super) missing_as_empty: bool,
     pub(super) resync: Duration,
     pub(super) name: Option<String>,
 }
@@ -217,6 +217,7 @@ impl<K> InformerBuilder<K> {
             monitor,
             staged_stale: BTreeMap::new(),
             has_stale: false,
+            whole_snapshots: 0,
             missing_as_empty: self.missing_as_empty,
         };
         mirror.driver.allow_differences();

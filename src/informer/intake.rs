@@ -1,6 +1,9 @@
 //! Reads what the reflector receives into objects for the store.
 
-use super::pipeline::{Pipeline, cached_key};
+use super::{
+    monitor::Monitor,
+    pipeline::{Pipeline, cached_key},
+};
 use crate::{
     error::Error,
     object::{Interned, Interner},
@@ -14,6 +17,7 @@ pub(super) struct Intake<'a> {
     pub pipeline: &'a Pipeline,
     pub interner: &'a Interner,
     pub writer: &'a Writer,
+    pub monitor: &'a Monitor,
     pub has_stale: bool,
     /// How long the latest reading took. It is measured only if it is `Some` to begin with.
     pub took: Option<Duration>,
@@ -52,7 +56,13 @@ impl Receiver for Intake<'_> {
     }
 
     fn recall(&self, head: &Head) -> Option<Interned> {
-        self.writer.cache().get_by_identity(head).filter(|cached| cached.version() == head.version())
+        // The refused version can be the cached one, if the code or the server's bytes have changed under it.
+        let is_stale =
+            |cached: &Interned| self.has_stale && self.monitor.read(|now| now.stale.contains_key(cached.key()));
+        self.writer
+            .cache()
+            .get_by_identity(head)
+            .filter(|cached| cached.version() == head.version() && !is_stale(cached))
     }
 
     fn held(&self, head: &Head, read: &Result<Interned, Refusal>) -> Held {

@@ -38,6 +38,7 @@ pub(super) struct Shared {
     pub keeper: Option<Arc<Keeper>>,
     pub pulse: Arc<Pulse>,
     pub path: String,
+    pub field_selector: String,
     pub name: Option<String>,
     pub resync: Duration,
     pub stopping: CancellationToken,
@@ -66,6 +67,7 @@ impl Shared {
             keeper: mirror.keeper.clone(),
             pulse: mirror.driver.pulse(),
             path: mirror.driver.path().to_owned(),
+            field_selector: mirror.driver.field_selector().to_owned(),
             name,
             resync,
             stopping: CancellationToken::new(),
@@ -82,6 +84,7 @@ impl Shared {
     }
 
     pub fn stop(&self) {
+        self.keeper.iter().for_each(|keeper| keeper.release());
         self.stopping.cancel();
         let unstarted = self.unstarted.lock().take();
         if unstarted.is_some() {
@@ -203,7 +206,6 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.shared.monitor.note_stopped();
         self.shared.stop();
-        self.shared.keeper.iter().for_each(|keeper| keeper.release());
         self.shared.file_released.cancel();
     }
 }

@@ -31,7 +31,7 @@ const GAUGES: [Series<usize>; 8] = [
 /// The rest of the counters are for informers on metered links.
 const COMMON_COUNTERS: usize = 2;
 const COUNTERS: [Series<u64>; 6] = [
-    ("informer_listener_dropped_events_total", "Events that found a queue full", |stats, _| stats.dropped_events),
+    ("informer_listener_dropped_events_total", "Events that were left to a catch-up", |stats, _| stats.dropped_events),
     ("informer_listener_catch_ups_total", "Catch-ups from the cache", |stats, _| stats.catch_ups),
     ("informer_received_bytes_total", "Bytes of lists and watches, as received", |stats, _| stats.received_bytes),
     ("informer_whole_snapshots_total", "Snapshots of every object", |stats, _| stats.whole_snapshots),

@@ -35,6 +35,8 @@ pub(super) struct Mirror {
     /// Saves taking the monitor's lock for every event.
     pub has_stale: bool,
     pub missing_as_empty: bool,
+    /// The driver's count at the last commit.
+    pub whole_snapshots: u64,
 }
 
 type Read = Result<Interned, Refusal>;
@@ -59,6 +61,7 @@ impl Mirror {
                 Step::Notice(Notice::SnapshotEnd { version }) => {
                     let _stopwatch = self.stopwatch(Duration::ZERO);
                     let is_change = Box::pin(self.commit(&version, true)).await;
+                    self.note_if_whole();
                     self.confirm(is_change);
                 }
                 Step::Notice(Notice::Failed(failure)) if self.missing_as_empty && failure.is_not_found() => {
@@ -85,6 +88,13 @@ impl Mirror {
     #[cfg(not(feature = "metrics"))]
     fn stopwatch(&self, _: Duration) -> Option<Infallible> {
         None
+    }
+
+    fn note_if_whole(&mut self) {
+        let count = self.driver.pulse().traffic().whole_snapshots;
+        if std::mem::replace(&mut self.whole_snapshots, count) != count {
+            self.keeper.iter().for_each(|keeper| keeper.note_whole_list());
+        }
     }
 
     /// Notes that the cache is in step with the server.
@@ -133,8 +143,9 @@ impl Mirror {
         let took = self.meter.as_ref().map(|_| Duration::ZERO);
         #[cfg(not(feature = "metrics"))]
         let took = None;
-        let Self { pipeline, interner, has_stale, .. } = self;
-        let mut intake = Intake { pipeline, interner, writer: self.publisher.writer(), has_stale: *has_stale, took };
+        let Self { pipeline, interner, monitor, has_stale, .. } = self;
+        let mut intake =
+            Intake { pipeline, interner, monitor, writer: self.publisher.writer(), has_stale: *has_stale, took };
         (self.driver.next(&mut intake).await, intake.took.unwrap_or_default())
     }
 
@@ -192,9 +203,15 @@ impl Mirror {
 
     fn accept(&mut self, item: &Item, read: Read, in_snapshot: bool) {
         match read {
+            Ok(object) if in_snapshot => {
+                self.set_stale(object.key(), None, true);
+                self.publisher.writer().stage(object);
+            }
             Ok(object) => {
-                self.set_stale(object.key(), None, in_snapshot);
-                if in_snapshot { self.publisher.writer().stage(object) } else { self.publisher.put(object) }
+                // A key stops being stale only once the store is right.
+                let healed = self.has_stale.then(|| object.clone());
+                self.publisher.put(object);
+                healed.iter().for_each(|object| self.set_stale(object.key(), None, false));
             }
             Err(Refusal { key: Some(key), error }) => self.refuse(&key, item, error.with_key(&key), in_snapshot),
             Err(Refusal { key: None, error }) => self.monitor.report(error),
@@ -213,8 +230,8 @@ impl Mirror {
     }
 
     fn remove(&mut self, key: &str, last: Option<Interned>, item: &Item) {
-        self.set_stale(key, None, false);
         self.publisher.remove(key, last, item.head.version());
+        self.set_stale(key, None, false);
     }
 
     /// The last accepted version stays, unless it is of an earlier UID.

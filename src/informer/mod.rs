@@ -51,7 +51,7 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 ///
 /// `K` may be a built-in type, a derived custom resource, `DynamicObject`, or `PartialObjectMeta<_>` for a watch of
 /// metadata only. No error stops an informer. It runs until it is [shut down](Self::shutdown) or its last handle is
-/// dropped; its clones, stores, listeners and registrations are all handles.
+/// dropped; its clones, stores, views, listeners and registrations are all handles.
 ///
 /// ```
 /// # use kube_informer::{Informer, testing::{ApiServer, Workload}};

@@ -131,15 +131,14 @@ impl<K> Writes<K> {
 }
 
 /// Whether an object is marked for deletion and, if so, whether anything still holds that up.
-fn is_lingering(object: Field<'_>) -> Option<bool> {
+fn is_lingering(object: Field<'_>, is_namespace: bool) -> Option<bool> {
     object.get("/metadata/deletionTimestamp").filter(|time| !time.is_null())?;
     let has_any = |pointer| object.get(pointer).is_some_and(|finalizers| finalizers.elements().next().is_some());
-    let is_namespace = object.get("/kind").and_then(|kind| kind.as_str()).is_some_and(|kind| kind == "Namespace");
+    // A Namespace has finalizers in its spec too, which its metadata alone says nothing of.
+    let may_have_own = || object.get("/spec").is_none() || has_any("/spec/finalizers");
     let grace = object.get("/metadata/deletionGracePeriodSeconds").and_then(|seconds| seconds.as_i64());
     Some(
-        has_any("/metadata/finalizers")
-            || (is_namespace && has_any("/spec/finalizers"))
-            || grace.is_some_and(|seconds| seconds > 0),
+        has_any("/metadata/finalizers") || (is_namespace && may_have_own()) || grace.is_some_and(|seconds| seconds > 0),
     )
 }
 
@@ -225,7 +224,8 @@ impl<K> MutationCache<K> {
         let similar = cached.as_ref().map(|cached| &*cached.interned);
         let object = Object::new(shared.pipeline.intern(&shared.interner, &item, &key, similar)?);
 
-        let is_deletion = is_lingering(Field::of_text(&item.json)).map_or(was_deleted, |is_lingering| !is_lingering);
+        let lingers = is_lingering(Field::of_text(&item.json), shared.path == "/api/v1/namespaces");
+        let is_deletion = lingers.map_or(was_deleted, |is_lingering| !is_lingering);
         let writes = &mut *self.writes();
         writes.insert(Write { object, is_deletion, expiry: time::after(self.ttl) });
         writes.trim(self.capacity);

@@ -3,7 +3,7 @@
 use super::{EventHandler, Informer, jobs::JobGuard, monitor::Monitor};
 use crate::{
     error::{Error, ErrorKind, catch},
-    listener::{Event, ListenerOptions, Progress},
+    listener::{Event, Listener, ListenerOptions, Progress},
     object::Object,
 };
 use futures::{
@@ -66,6 +66,15 @@ struct Runner<K> {
 impl<K: 'static> EventHandler<K> {
     /// Runs the handler over all of `informers`. It has synced when all their initial adds have returned.
     pub(super) fn register(self, informers: &[Informer<K>]) -> Result<Registration, Error> {
+        self.register_through(informers, |listener| listener)
+    }
+
+    /// Like [`Self::register`], with a stream of the caller's around each listener.
+    pub(super) fn register_through<S: Stream<Item = Event<K>> + Send + Unpin + 'static>(
+        self,
+        informers: &[Informer<K>],
+        around: impl Fn(Listener<K>) -> S,
+    ) -> Result<Registration, Error> {
         let Some(first) = informers.first().map(Informer::shared) else {
             return Err(Error::new(ErrorKind::InvalidInput, "a handler needs an informer"));
         };
@@ -79,7 +88,7 @@ impl<K: 'static> EventHandler<K> {
             let listen = |(position, one): (usize, &Informer<K>)| {
                 let listener = one.subscribe_with(options.clone());
                 progress.push(listener.progress());
-                let events = listener.take_until(Box::pin(one.shared().stopping.clone().cancelled_owned()));
+                let events = around(listener).take_until(Box::pin(one.shared().stopping.clone().cancelled_owned()));
                 let messages = events.map(move |event| Message::Event(position, event, None));
                 messages.chain(stream::iter([Message::Stopped(position)]))
             };
@@ -133,12 +142,17 @@ impl<K: 'static> Runner<K> {
         while let Some(message) = events.next().await {
             match message {
                 Message::Stopped(position) => self.note_stopped(position),
+                // The handler hears only the `Synced` of the last source.
                 Message::Event(position, Event::Synced, _) if !self.note_synced(position) => {}
                 Message::Event(_, event, monitor) => {
                     if let Err(panic) = self.deliver(event).await {
                         monitor.as_ref().unwrap_or(&self.monitor).report(panic);
                     }
                 }
+            }
+            // Each listener limits only its own turn.
+            if self.jobs.len() > 1 {
+                tokio::task::coop::consume_budget().await;
             }
         }
     }

@@ -58,7 +58,7 @@ impl<K> InformerSet<K> {
         Ok(self.informer_of(namespace.unwrap_or_default())?.store().get(key))
     }
 
-    /// Like [`get`](Self::get), but `None` means that the object does not exist, and never that it is not known.
+    /// Like [`get`](Self::get), but `None` means that no such object matches, and never that it is not known.
     ///
     /// # Errors
     ///
@@ -147,11 +147,6 @@ impl<K> InformerSet<K> {
         trust::health_changes(self.changed.clone(), move || (members.clone(), trust::have_stopped(&members)))
     }
 
-    /// Calls [`Informer::retry_now`] on every informer.
-    pub fn retry_now(&self) {
-        self.parts.values().for_each(Informer::retry_now);
-    }
-
     /// The events of a [`Listener`](crate::Listener) on each informer, merged fairly.
     ///
     /// [`Event::Synced`] comes once, after the initial adds of all. The stream ends when every informer has stopped.
@@ -163,11 +158,14 @@ impl<K> InformerSet<K> {
     pub fn subscribe_with(&self, options: ListenerOptions<K>) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K> {
         let listeners: Vec<_> = self.parts.values().map(|part| part.subscribe_with(options.clone())).collect();
         let mut unsynced = listeners.len();
-        stream::select_all(listeners).filter(move |event| {
-            let is_synced = matches!(event, Event::Synced);
-            unsynced -= usize::from(is_synced);
-            future::ready(!is_synced || unsynced == 0)
-        })
+        let mut merged = stream::select_all(listeners);
+        stream::poll_fn(move |cx| crate::time::within_budget(cx, |cx| merged.poll_next_unpin(cx))).filter(
+            move |event| {
+                let is_synced = matches!(event, Event::Synced);
+                unsynced -= usize::from(is_synced);
+                future::ready(!is_synced || unsynced == 0)
+            },
+        )
     }
 
     /// Runs one handler for all the informers. It still gets its calls one at a time.

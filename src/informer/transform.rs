@@ -10,8 +10,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{
     any::type_name,
+    collections::BTreeSet,
     sync::{Arc, Once},
 };
+
+/// Each trial decodes the object. A type that needs more gets its own JSON, and the warning.
+const MAX_TRIALS: usize = 100;
 
 pub(super) fn typed<K: Serialize + DeserializeOwned>(edit: impl Fn(&mut K) + Send + Sync + 'static) -> Transform {
     let warning = Once::new();
@@ -40,9 +44,53 @@ pub(super) fn typed<K: Serialize + DeserializeOwned>(edit: impl Fn(&mut K) + Sen
 fn as_edit_of<K: Serialize + DeserializeOwned>(received: &[u8], edited: &Serialized) -> Option<Vec<u8>> {
     let unedited = Serialized::of(&decode_slice::<K>(received).ok()?, received.len())?;
     let [json, before, after] = [received, &unedited.json, &edited.json].map(|json| decode_slice::<Value>(json).ok());
-    let mut json = json?;
-    carry_over(&before?, after?, &mut json);
-    serde_json::to_vec(&json).ok().filter(|json| edited.is_decoded_from::<K>(json))
+    let (mut json, after) = (json?, after?);
+    carry_over(&before?, after.clone(), &mut json);
+    let is_faithful = |json: &Value| serde_json::to_vec(json).is_ok_and(|json| edited.is_decoded_from::<K>(&json));
+    if !is_faithful(&json) {
+        return None;
+    }
+    drop_unread(&mut json, &after, is_faithful)?;
+    serde_json::to_vec(&json).ok()
+}
+
+/// Drops the members that the type lacks, as writing it would have: a narrow type may be there to strip them. They look
+/// like those that it reads and does not write, so groups of them are left out on trial, and halved if that shows.
+fn drop_unread(json: &mut Value, written: &Value, is_faithful: impl Fn(&Value) -> bool) -> Option<()> {
+    let mut unwritten = BTreeSet::new();
+    retain_unwritten(json, written, "", &mut |path| {
+        unwritten.insert(path.to_owned());
+        true
+    });
+    let unwritten = Vec::from_iter(unwritten);
+    let mut groups = vec![&unwritten[..]];
+    for _ in 0..MAX_TRIALS {
+        let Some(group) = groups.pop() else { return Some(()) };
+        let mut trial = json.clone();
+        retain_unwritten(&mut trial, written, "", &mut |path| group.binary_search_by(|own| (**own).cmp(path)).is_err());
+        if is_faithful(&trial) {
+            *json = trial;
+        } else if group.len() > 1 {
+            groups.extend(<[_; 2]>::from(group.split_at(group.len() / 2)));
+        }
+    }
+    None
+}
+
+/// Asks `stays` about each member that `written` lacks. All the elements of an array have the same path.
+fn retain_unwritten(json: &mut Value, written: &Value, path: &str, stays: &mut impl FnMut(&str) -> bool) {
+    match (json, written) {
+        (Value::Object(members), Value::Object(written)) => members.retain(|key, value| {
+            let path = format!("{path}/{key}");
+            let Some(written) = written.get(key) else { return stays(&path) };
+            retain_unwritten(value, written, &path, stays);
+            true
+        }),
+        (Value::Array(elements), Value::Array(written)) => {
+            elements.iter_mut().zip(written).for_each(|(value, written)| retain_unwritten(value, written, path, stays));
+        }
+        _ => {}
+    }
 }
 
 /// Makes the change from `before` to `after` in `target`. serde_json's limit on nesting bounds the recursion.

@@ -4,15 +4,16 @@ use super::{Health, Informer, State, lifecycle::Shared};
 use crate::{
     error::{Error, ErrorKind},
     object::Object,
-    wire::compare_versions,
+    store::split_key,
+    wire::{compare_versions, rules_out},
 };
 use futures::{Stream, StreamExt, stream};
 use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 impl<K> Informer<K> {
-    /// Waits until [`Health::is_current`]: the informer has a snapshot from the server, its watch is open, and no object
-    /// is stale. It is cancel safe.
+    /// Waits until [`Health::is_current`]: the informer has a snapshot from the server, nothing has failed since, and no
+    /// object is stale. It is cancel safe.
     ///
     /// Unlike a sync, this can be lost again. Data from a [`CacheFile`](crate::CacheFile) does not count.
     ///
@@ -56,13 +57,16 @@ impl<K> Informer<K> {
     /// Like [`Store::get`](crate::Store::get), but `None` means that the object does not exist, and never that the
     /// informer does not know. Use it before you act on an absence.
     ///
-    /// The answer is as new as the watch, which is always a moment behind the server.
+    /// The answer is as new as the watch, which is always a moment behind the server. An object that a label selector,
+    /// a shard or a selector on another field than its name leaves out counts as absent.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NotCurrent`], with the reason, unless the state is [`State::Current`] and the key is not
-    /// [stale](Health::stale). [`ErrorKind::Stopped`] after a stop.
+    /// [stale](Health::stale). [`ErrorKind::Stopped`] after a stop. [`ErrorKind::InvalidInput`] for a default key
+    /// whose namespace or name the informer does not mirror.
     pub fn get_checked(&self, key: &str) -> Result<Option<Object<K>>, Error> {
+        self.shared().check_covers(key)?;
         // The store is read second, because health becomes current only after it has changed.
         let monitor = &self.shared().monitor;
         let (state, reason) = monitor.read(|condition| match condition.state {
@@ -82,6 +86,21 @@ impl<K> Informer<K> {
 }
 
 impl Shared {
+    fn check_covers(&self, key: &str) -> Result<(), Error> {
+        if self.pipeline.key.is_some() {
+            return Ok(());
+        }
+        let (namespace, name) = split_key(key)?;
+        let namespace = namespace.unwrap_or_default();
+        let mut parents = self.path.rsplit('/').skip(1);
+        let own_namespace = parents.next().filter(|_| parents.next() == Some("namespaces"));
+        if own_namespace.is_some_and(|own| own != namespace) || rules_out(&self.field_selector, namespace, name) {
+            let message = format!("not known, since {} does not cover it", self.monitor.subject);
+            return Err(Error::new(ErrorKind::InvalidInput, message).with_key(key));
+        }
+        Ok(())
+    }
+
     pub fn health(&self) -> Health {
         let (state, last_error, stale) =
             self.monitor.read(|now| (now.state, now.last_error.clone(), now.stale.clone()));

@@ -59,7 +59,7 @@ pub(super) struct Gap {
     /// Taken by the listener when it starts on the gap.
     pub from: Option<Slots>,
     pub target: Option<Target>,
-    /// Changes whenever the target is set anew or dropped.
+    /// Counts how often the gap was opened or lost its target, so that the listener knows to turn to a new one.
     pub epoch: u64,
     pub is_resync: bool,
     pub briefing: Briefing,
@@ -119,6 +119,7 @@ impl Backlog {
 
     /// Whether the listener is owed changes that its queue does not show.
     pub fn is_lagging(&self) -> bool {
+        // A resync owes nothing, unless an overflow or a relist has been added to it.
         self.gap.as_ref().is_some_and(|gap| !gap.is_resync || gap.epoch > 1)
     }
 
@@ -149,6 +150,7 @@ impl Backlog {
             self.check();
             return 0;
         }
+        // Cases 2 and 3.
         let (gap, dropped) = self.reopen_gap(store_before);
         gap.cover(&queued);
         self.missed += 1;

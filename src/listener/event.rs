@@ -42,8 +42,8 @@ pub enum Event<K> {
     },
     /// Every initial `Added` has been delivered. It comes once.
     Synced,
-    /// The listener fell behind and its queue overflowed. The events that follow bring it up to date from the cache,
-    /// with the versions in between left out.
+    /// The listener fell behind and its queue overflowed, or a relist overtook what was queued. The events that follow
+    /// bring it up to date from the cache, with the versions in between left out.
     #[non_exhaustive]
     Lagged {
         /// How many changes did not enter the queue.

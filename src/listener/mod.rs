@@ -134,14 +134,21 @@ impl<K> Listener<K> {
         Progress::new(&self.hub, &self.queue)
     }
 
-    /// Does a bounded amount of work towards the next event.
+    /// Whether the events so far stop short of a state that the store has had: within a gap, or a change of UID.
+    pub(crate) fn is_mid_difference(&self) -> bool {
+        self.sweep.is_some() || self.follow_up.is_some()
+    }
+
+    /// Does a bounded amount of work towards the next event. The order of its parts is the order of the history.
     fn step(&mut self, waker: Option<&Waker>) -> Outcome<K> {
+        // 1. An event that was worked out earlier.
         if let Some(event) = self.peeked.take().or_else(|| self.follow_up.take()) {
             return Outcome::Event(event);
         }
         self.start_resync_if_due();
         let mut backlog = self.queue.backlog.lock();
         backlog.unheeded_turns = 0;
+        // 2. The caller is back for more, so it has handled what it was given. A flush may be waiting for that.
         if backlog.handled < self.given {
             backlog.handled = self.given;
             if std::mem::take(&mut backlog.is_flushing) {
@@ -150,17 +157,20 @@ impl<K> Listener<K> {
                 return Outcome::Again;
             }
         }
+        // 3. The changes that are queued before the gap.
         if let Some(queued) = backlog.pop() {
             drop(backlog);
             self.given = queued.serial;
             return Outcome::Event(self.event(queued.change, false));
         }
+        // 4. The filter judges the objects that were there before the listener, or the target would lack them.
         if let Some(index) = backlog.members.as_ref().and_then(Members::any_unjudged) {
             drop(backlog);
             self.queue.judge_chunk(index, &self.hub.cache);
             self.steps_in_turn += CHUNK;
             return Outcome::Again;
         }
+        // 5. With no gap there is nothing more to give.
         let Backlog { gap: Some(gap), missed, .. } = &mut *backlog else {
             // Registered under the lock that the publisher queues under, so no wake-up can be lost.
             if let Some(waker) = waker.filter(|waker| !backlog.waker.as_ref().is_some_and(|old| old.will_wake(waker))) {
@@ -168,11 +178,13 @@ impl<K> Listener<K> {
             }
             return if backlog.is_closed { Outcome::End } else { Outcome::Idle };
         };
+        // 6. After an overflow the gap has no target, and takes the view as it is now.
         let Some(target) = gap.target.clone() else {
             drop(backlog);
             self.hub.catch_up(&self.queue);
             return Outcome::Again;
         };
+        // 7. The sweep turns the gap into events, after a word on what was missed.
         let sweep =
             self.sweep.get_or_insert_with(|| Box::new(Sweep::new(gap.from.take().unwrap_or_default(), gap.is_resync)));
         if sweep.epoch != gap.epoch {

@@ -190,6 +190,8 @@ impl<K> Object<K> {
     /// Deserializes the whole object into another type, such as a struct with just the fields that you need.
     ///
     /// What the type ignores is stepped over unread. The result is what serde_json makes of [`to_json`](Self::to_json).
+    /// Where the stored form cannot promise that, `Deserialize` is given an error and then run again on the JSON, so it
+    /// should have no side effects.
     ///
     /// # Errors
     ///

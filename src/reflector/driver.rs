@@ -13,7 +13,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    reflector::ending::Ending,
+    reflector::ending::{Class, Ending},
     time::FOREVER,
     wire::{EventType, Item, ListPart, Malformed, Page, WatchDecoder, WatchPart},
 };
@@ -36,18 +36,28 @@ pub(crate) struct Driver {
     timer: Option<Pin<Box<Sleep>>>,
     /// When the latest bytes came. The objects in them count as having come then, which spares each a look at the clock.
     read_at: Duration,
-    is_checking: bool,
+    /// If the request in flight is the restore check, whether it is a consistent read.
+    check: Option<bool>,
 }
 
 impl Driver {
     pub fn new(source: Source, options: WatchOptions) -> Self {
         let machine = Machine::new(options, source.is_uncached(), fastrand::Rng::new());
         let (link, pulse) = (Link::default(), Arc::new(Pulse::new()));
-        Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, is_checking: false }
+        Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, check: None }
     }
 
     pub fn path(&self) -> &str {
         &self.source.path
+    }
+
+    pub fn field_selector(&self) -> &str {
+        &self.machine.options().fields
+    }
+
+    /// Takes the namespace of an object that the receiver has from elsewhere, to keep the restore check narrow.
+    pub fn note_namespace(&mut self, namespace: &str) {
+        self.source.note_namespace(namespace);
     }
 
     /// The path and the selectors.
@@ -128,7 +138,7 @@ impl Driver {
     fn send(&mut self, request: &Request) {
         let (options, source) = (self.machine.options(), &self.source);
         let limit = options.max_object_bytes;
-        self.is_checking = matches!(request, Request::CurrentVersion { .. });
+        self.check = if let Request::CurrentVersion { is_consistent } = request { Some(*is_consistent) } else { None };
         self.link.decoder = Some(match request {
             Request::Stream { .. } | Request::Watch { .. } => {
                 Decoder::Watch(WatchDecoder::new(limit).cluster_scoped(source.is_cluster_scoped))
@@ -153,12 +163,22 @@ impl Driver {
                 self.note_heard();
                 self.machine.handle_headers(self.read_at);
             }
-            Poll::Ready(Err(interruption)) => self.end(interruption),
+            Poll::Ready(Err(interruption)) => self.refused(interruption),
             Poll::Pending if self.link.refusal.is_some() => return Poll::Pending,
             Poll::Pending if self.pulse.take_retry(cx) => self.machine.retry_now(self.pulse.now()),
             Poll::Pending => ready!(self.poll_timeout(self.pulse.now(), cx)),
         }
         Poll::Ready(())
+    }
+
+    fn refused(&mut self, interruption: Interruption) {
+        if let Some(is_consistent) = self.check
+            && interruption.0.class() == Some(Class::NotFound)
+            && self.source.give_up_guessing_a_namespace()
+        {
+            return self.send(&Request::CurrentVersion { is_consistent });
+        }
+        self.end(interruption);
     }
 
     fn poll_timeout(&mut self, mut now: Duration, cx: &mut Context<'_>) -> Poll<()> {
@@ -315,7 +335,7 @@ impl Driver {
 
     fn listed<R: Receiver>(&mut self, part: ListPart, receiver: &mut R) -> Option<StepOf<R>> {
         match part {
-            ListPart::Item(_) if self.is_checking => {}
+            ListPart::Item(_) if self.check.is_some() => {}
             ListPart::Item(item) if self.machine.is_comparing() => return self.compared(item, receiver),
             ListPart::Item(item) => return self.object(EventType::Added, item, receiver),
             ListPart::Dropped => self.machine.handle_skipped("", self.read_at),

@@ -26,6 +26,7 @@ const GZIP: &str = "gzip";
 const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The restore check asks for an object of this name, so that the server looks up one key and finds nothing.
 const ABSENT_NAME: &str = "kube-informer-version-check";
+const ANY_NAMESPACE: &str = "default";
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -35,9 +36,19 @@ pub(crate) struct Source {
     pub is_cluster_scoped: bool,
     /// The type of the listed items, if that is known before a list names it.
     pub(super) item_type: Option<ItemType>,
-    is_namespaced: bool,
+    scope: Scope,
+}
+
+/// Where the restore check looks its name up.
+#[derive(Clone, PartialEq)]
+enum Scope {
+    Cluster,
     /// That of some object of the collection.
-    namespace: Option<String>,
+    Namespace(String),
+    /// No object has been seen.
+    AnyNamespace,
+    /// No object has been seen, and the type does not say. It is tried as a resource with namespaces first.
+    Unknown,
 }
 
 /// Which part of each object is asked for.
@@ -51,14 +62,19 @@ impl Source {
     pub fn new<K: Resource<DynamicType: 'static>>(api: Api<K>) -> Self {
         // By name, since `TypeId` would need a bound that kube's `watcher` lacks. A miss only costs speed.
         let has_scope = |name| type_name::<K::Scope>() == name;
+        let is_cluster_scoped = has_scope(type_name::<ClusterResourceScope>());
+        let scope = match (is_cluster_scoped, has_scope(type_name::<NamespaceResourceScope>())) {
+            (true, _) => Scope::Cluster,
+            (_, true) => Scope::AnyNamespace,
+            _ => Scope::Unknown,
+        };
         Self {
             path: api.resource_url().to_owned(),
             client: api.into_client(),
             metadata_only: K::metadata_api(),
-            is_cluster_scoped: has_scope(type_name::<ClusterResourceScope>()),
+            is_cluster_scoped,
             item_type: Self::static_kind::<K>().map(|(api_version, kind)| ItemType { api_version, kind }),
-            is_namespaced: has_scope(type_name::<NamespaceResourceScope>()),
-            namespace: None,
+            scope,
         }
     }
 
@@ -83,10 +99,32 @@ impl Source {
             && ["/api/", "/apis/events.k8s.io/"].iter().any(|group| self.path.starts_with(group))
     }
 
+    /// Takes the namespace of some object of the collection.
     pub(super) fn note_namespace(&mut self, namespace: &str) {
-        if self.namespace.is_none() && !namespace.is_empty() && is_namespace_name(namespace) {
-            self.namespace = Some(namespace.to_owned());
+        match self.scope {
+            Scope::Unknown if namespace.is_empty() => self.scope = Scope::Cluster,
+            Scope::Unknown | Scope::AnyNamespace if !namespace.is_empty() && is_namespace_name(namespace) => {
+                self.scope = Scope::Namespace(namespace.to_owned());
+            }
+            _ => {}
         }
+    }
+
+    fn check_path(&self) -> String {
+        self.path_in(match &self.scope {
+            Scope::Cluster => None,
+            Scope::Namespace(namespace) => Some(namespace),
+            Scope::AnyNamespace | Scope::Unknown => Some(ANY_NAMESPACE),
+        })
+    }
+
+    /// The restore check has met a 404. Returns whether that may be due to a wrong guess, which is then corrected.
+    pub(super) fn give_up_guessing_a_namespace(&mut self) -> bool {
+        let was_guess = self.scope == Scope::Unknown && self.check_path() != self.path;
+        if was_guess {
+            self.scope = Scope::Cluster;
+        }
+        was_guess
     }
 
     /// The path of the collection within one namespace. Only there does a server look a name up, and not scan for it.
@@ -109,7 +147,8 @@ impl Source {
             }
             Request::Watch { version, timeout } => (version.as_str(), Some(timeout)),
             Request::Object { version, namespace, name } => {
-                query.push(("resourceVersionMatch", "Exact".into()));
+                // The limit sends a server that knows no exact versions to etcd. Its cache might never reach this one.
+                query.extend([("resourceVersionMatch", "Exact".into()), ("limit", number(2))]);
                 path = self.path_in(Some(namespace.as_str()).filter(|namespace| !namespace.is_empty()));
                 fields = with_term(&fields, name_selector(name));
                 (version.as_str(), None)
@@ -121,7 +160,7 @@ impl Source {
             }
             Request::CurrentVersion { is_consistent } => {
                 query.push(("limit", number(1)));
-                path = self.path_in(self.namespace.as_deref().or(self.is_namespaced.then_some("default")));
+                path = self.check_path();
                 (form, fields) = (Form::Metadata, narrow_to_nothing(&fields));
                 (if *is_consistent { "" } else { "0" }, None)
             }

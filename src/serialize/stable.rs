@@ -15,7 +15,7 @@ const NAME_HASHER: ahash::RandomState = ahash::RandomState::with_seeds(0, 0, 0, 
 
 pub(super) fn write(object: &impl Serialize, expected_len: usize) -> Result<Serialized> {
     let json = Vec::with_capacity(expected_len + expected_len / 4);
-    let mut writer = Writer { out: Serialized { json, marks: 0, is_delicate: false, is_reordered: false }, depth: 0 };
+    let mut writer = Writer { out: Serialized { json, marks: 0, is_delicate: false, reordered: Vec::new() }, depth: 0 };
     object.serialize(&mut writer)?;
     Ok(writer.out)
 }
@@ -111,7 +111,7 @@ impl Container<'_> {
             entries.sort_unstable();
             let sorted = entries.concat();
             out.json[starts[0]..].copy_from_slice(&sorted);
-            out.is_reordered |= self.may_be_flattened;
+            out.reordered.extend(self.may_be_flattened.then(|| NAME_HASHER.hash_one(&sorted)));
         }
     }
 

@@ -120,8 +120,7 @@ impl<K> Store<K> {
     /// This scans the store, unless it has [`Index::namespace`] under the name [`NAMESPACE_INDEX`].
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
         let is_wanted = |interned: &&Interned| {
-            (namespace.is_empty() || interned.namespace() == namespace)
-                && selector.matches_labels(|key| interned.label(key))
+            (namespace.is_empty() || interned.namespace() == namespace) && selector.matches_stored(interned)
         };
         let is_indexed =
             || self.cache.state.read().index(NAMESPACE_INDEX).is_ok_and(|(index, _)| index.is_by_namespace);

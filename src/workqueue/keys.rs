@@ -5,7 +5,6 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     hash::Hash,
-    mem,
     time::Duration,
 };
 use tokio::time::Instant;
@@ -124,12 +123,6 @@ impl<T> Keys<T> {
         self.schedule.first_key_value().map(|((at, _), _)| self.all_due_at.map_or(*at, |all| all.min(*at)))
     }
 
-    /// Drops every timer and tells how many there were.
-    pub fn drop_timers(&mut self) -> usize {
-        self.schedule.clear();
-        mem::take(&mut self.timers).len()
-    }
-
     fn ticket(&mut self, priority: i32, at: Instant) -> Ticket {
         self.serial += 1;
         Ticket { priority, at, add: 0, takes: self.takes, serial: self.serial }
@@ -189,6 +182,14 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         self.schedule.remove(&timer.by_time());
         shrink(&mut self.timers);
         Some(timer.priority)
+    }
+
+    /// Drops the timers that are not due, and tells how many there were. The rest count as ready keys.
+    pub fn drop_later_timers(&mut self, now: Instant) -> usize {
+        let later = if self.all_due_at.is_some() { BTreeMap::new() } else { self.schedule.split_off(&(now, u64::MAX)) };
+        later.values().for_each(|key| _ = self.timers.remove(key));
+        shrink(&mut self.timers);
+        later.len()
     }
 
     pub fn fire_due_timers(&mut self, now: Instant) {

@@ -54,6 +54,8 @@ pub(super) struct State<T> {
     pub phase: Phase,
     /// No key is handed out any more, whatever the phase.
     pub is_halted: bool,
+    /// It was stopped after it was halted, which ends the wait for the keys in progress.
+    is_cut_off: bool,
     /// Present if the queue has a meter.
     ledger: Option<Ledger>,
     getters: BTreeMap<u64, Waiter>,
@@ -71,7 +73,7 @@ impl<T> State<T> {
         let is_idle = self.keys.in_progress().is_empty();
         match goal {
             Goal::Key => self.keys.ready_len() > 0 || self.is_exhausted(),
-            Goal::Drained if self.is_halted => is_idle,
+            Goal::Drained if self.is_halted => is_idle || self.is_cut_off,
             Goal::Drained => self.phase == Phase::Stopped || (self.is_exhausted() && is_idle),
             Goal::Finished(adds) => self.keys.has_finished(adds) || (self.is_halted && is_idle),
             Goal::Never => false,
@@ -123,6 +125,7 @@ impl<T: Hash + Eq + Clone> Shared<T> {
             keys: Keys::new(),
             phase: Phase::Open,
             is_halted: false,
+            is_cut_off: false,
             ledger: meter.as_ref().map(|_| Ledger::default()),
             getters: BTreeMap::new(),
             observers: BTreeMap::new(),
@@ -148,9 +151,9 @@ impl<T: Hash + Eq + Clone> Shared<T> {
     }
 
     pub fn stop(&self) {
-        let dropped = self.update(|state, _| {
-            state.phase = Phase::Stopped;
-            state.keys.drop_timers()
+        let dropped = self.update(|state, now| {
+            (state.phase, state.is_cut_off) = (Phase::Stopped, state.is_halted);
+            state.keys.drop_later_timers(now)
         });
         if dropped > 0 {
             tracing::info!(queue = self.name.as_deref(), keys = dropped, "shutdown dropped delayed keys");

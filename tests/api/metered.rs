@@ -49,7 +49,7 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        Self { server: Self::server("first"), folder: tempfile::tempdir().unwrap(), errors: Arc::default() }
+        Self { server: Self::server("first"), folder: crate::seeded::folder(), errors: Arc::default() }
     }
 
     fn server(value: &str) -> ApiServer {

@@ -235,7 +235,7 @@ async fn a_view_is_complete_whenever_during_a_first_list_it_is_added() {
 
 #[tokio::test(start_paused = true)]
 async fn a_view_covers_a_warm_start_and_the_relist_after_it() {
-    let (scene, folder) = (Scene::with(&["a", "b"]), tempfile::tempdir().unwrap());
+    let (scene, folder) = (Scene::with(&["a", "b"]), crate::seeded::folder());
     let builder = || scene.builder().cache_file(CacheFile::new(folder.path().join("cache"), "test"));
     let first = synced(builder()).await;
     first.save().await.unwrap();

@@ -33,7 +33,7 @@ struct Disk {
 
 impl Disk {
     fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::seeded::folder();
         Self { path: folder.path().join("cache"), folder, errors: Arc::default() }
     }
 

@@ -94,3 +94,26 @@ async fn a_shutdown_without_a_drain_waits_only_for_the_keys_in_progress_and_is_f
     assert!(queue.get().await.is_none());
     assert_eq!((began.elapsed(), queue.len()), (SECOND, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_keeps_every_key_that_is_due() {
+    let queue = WorkQueue::new();
+    (0..5000).for_each(|key| queue.add_after(key, std::time::Duration::from_secs(60 + key / 4000)));
+    tokio::time::advance(std::time::Duration::from_secs(60)).await;
+    queue.shut_down();
+    let mut taken = 0;
+    while queue.get().await.is_some() {
+        taken += 1;
+    }
+    assert_eq!(taken, 4000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_shutdown_ends_the_wait_of_one_without_a_drain() {
+    let queue = queue_of("a");
+    let _stuck = queue.get().await;
+    let mut waiting = std::pin::pin!(queue.shut_down_without_drain());
+    assert!(futures::poll!(&mut waiting).is_pending());
+    queue.shut_down();
+    assert!(futures::poll!(waiting).is_ready());
+}

@@ -44,6 +44,23 @@ async fn the_check_asks_a_cache_for_one_absent_name_within_the_selectors() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dynamic_resource_with_no_objects_is_checked_in_a_namespace_unless_it_has_none() {
+    let server = server();
+    let empty = |resource| Informer::builder(Api::<DynamicObject>::all_with(server.client(), &resource)).labels("x");
+    assert_eq!(check_of(&server, empty(maps())).await.path, "/api/v1/namespaces/default/configmaps");
+
+    let nodes = empty(ApiResource::erase::<Node>(&())).spawn();
+    pass(2.0).await;
+    server.take_requests();
+    server.inject(Fault::status(404, "NotFound"));
+    server.on_watches(WatchAction::Cut);
+    pass(1.0).await;
+    let paths: Vec<_> = server.take_requests().into_iter().map(|request| request.path).collect();
+    assert_eq!(paths, ["/api/v1/namespaces/default/nodes", "/api/v1/nodes", "/api/v1/nodes"]);
+    assert!(nodes.health().is_current() && nodes.stats().whole_snapshots == 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cache_that_lags_is_no_restore() {
     let rig = Rig::watching(Subject::Informer).await;
     rig.server.inject(Fault::lagging(2).on(List).always());

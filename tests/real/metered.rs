@@ -37,6 +37,9 @@ async fn three_starts(cluster: &mut Cluster, folder: &Path, count: usize) -> [St
     let kept = restart(&nodes, folder).await;
     change_some(&nodes, count, 2).await;
     cluster.expire_everything().await;
+    // The server moves on, and its cache of Nodes does not.
+    let maps = kube::api::ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
+    Collection::in_default_namespace(cluster.client(), &maps).create_with("other", json!({})).await;
     let all = [cold, kept, restart(&Collection::nodes(cluster.client()), folder).await];
     assert_eq!(all.each_ref().map(snapshots), [[1, 0, 0], [0, 0, 1], [0, 1, 0]]);
     all

@@ -3,7 +3,7 @@
 use super::{
     CacheFile,
     binding::Binding,
-    claim::Claim,
+    claim::{Claim, Holder},
     disk, folder,
     format::{Header, problem},
     notes::Notes,
@@ -42,6 +42,9 @@ pub(in crate::informer) struct Keeper {
     has_code: bool,
     is_forbidden: bool,
     is_discarded: AtomicBool,
+    holder: Arc<Holder>,
+    /// When the objects last came in a whole list, in milliseconds since the Unix epoch.
+    listed_millis: Mutex<Option<u64>>,
     monitor: Arc<Monitor>,
     data: Mutex<Option<Data>>,
     origin: Mutex<Origin>,
@@ -73,7 +76,6 @@ enum Origin {
 struct FileState {
     /// Held from the informer's start to its last save, unless another informer has it.
     claim: Option<Claim>,
-    is_running: bool,
     saved: Option<Saved>,
 }
 
@@ -106,19 +108,20 @@ impl Saved {
     fn is_as_good_as(&self, data: Data, objects: usize, notes: &Notes) -> bool {
         let in_this_run = data.noted_at.duration_since(self.data.noted_at);
         let overstated_age = in_this_run.max(data.confirmed.saturating_sub(self.data.confirmed));
-        let essence = |notes: &Notes| Notes { last_delete: None, ..notes.clone() };
+        let essence = |notes: &Notes| Notes { last_delete: None, listed_millis: None, ..notes.clone() };
         (self.data.changes, self.objects, essence(&self.notes)) == (data.changes, objects, essence(notes))
             && overstated_age < MAX_OVERSTATED_AGE
     }
 }
 
 impl FileState {
-    fn claim(&mut self, path: &Path) -> Result<(), Error> {
+    fn claim(&mut self, path: &Path, holder: &Arc<Holder>) -> Result<(), Error> {
+        self.claim.take_if(|claim| !claim.is_held());
         if self.claim.is_none() {
             let advice = "give each its own, or use `CacheFile::in_folder` and tell equal informers apart by a name";
             let in_use = || problem(format!("another running informer saves to it: {advice}"));
             // Whoever had it meanwhile may have replaced or removed the file.
-            (self.claim, self.saved) = (Some(Claim::take(path).ok_or_else(in_use)?), None);
+            (self.claim, self.saved) = (Some(Claim::take(path, holder).ok_or_else(in_use)?), None);
         }
         Ok(())
     }
@@ -143,6 +146,8 @@ impl Keeper {
             has_code: pipeline.key.is_some() || !pipeline.transforms.is_empty(),
             is_forbidden: is_secrets && !options.allows_secrets,
             is_discarded: false.into(),
+            holder: Arc::default(),
+            listed_millis: Mutex::default(),
             options,
             monitor,
             data: Mutex::default(),
@@ -159,6 +164,16 @@ impl Keeper {
     pub fn expect_snapshot(&self) {
         self.data.lock().get_or_insert_with(|| Data::fresh(0)).is_from_disk = false;
         *self.origin.lock() = Origin::Server { last_delete: None };
+    }
+
+    /// Call it once a whole list has been committed.
+    pub fn note_whole_list(&self) {
+        *self.listed_millis.lock() = Some(wall_clock().as_millis() as u64);
+    }
+
+    /// How long ago the last whole list was, unless that is not known or the clock has gone back since.
+    pub(super) fn whole_list_age(&self) -> Option<Duration> {
+        wall_clock().checked_sub(Duration::from_millis((*self.listed_millis.lock())?))
     }
 
     /// Call it before a delete is applied.
@@ -188,6 +203,7 @@ impl Keeper {
         let confirmed = Duration::from_millis(header.confirmed_millis);
         let data = Data { confirmed, noted_at: Instant::now(), is_from_disk: true, changes: 0 };
         *self.origin.lock() = Origin::Disk(notes.clone());
+        *self.listed_millis.lock() = notes.listed_millis;
         (*self.data.lock(), file.saved) = (Some(data), Some(Saved { data, objects, notes }));
     }
 
@@ -203,8 +219,11 @@ impl Keeper {
             Origin::Server { last_delete } => last_delete.clone(),
         };
         let stale = || self.monitor.read(|condition| condition.stale.keys().cloned().collect());
-        let stale = if self.is_metered { stale() } else { Vec::new() };
-        Notes { code_version: self.options.code_version.clone(), last_delete, is_resumable: self.is_metered, stale }
+        // A stale key keeps what older code made of it, so a code version does not hold without them either.
+        let code_version = self.options.code_version.clone();
+        let stale = if self.is_metered || code_version.is_some() { stale() } else { Vec::new() };
+        let listed_millis = self.listed_millis.lock().filter(|_| self.is_metered);
+        Notes { code_version, last_delete, listed_millis, is_resumable: self.is_metered, stale }
     }
 
     pub fn disk_age(&self) -> Option<Duration> {
@@ -227,11 +246,8 @@ impl Keeper {
     /// Claims the file, and returns its body if there is one. Another informer's file may be read, too.
     pub(super) async fn open(&self) -> Result<Option<Vec<u8>>, Error> {
         self.check_allowed()?;
-        let path = self.path.clone();
-        let open = move |file: &mut FileState| {
-            file.is_running = true;
-            Ok((file.claim(&path), disk::read(&path)))
-        };
+        let (path, holder) = (self.path.clone(), self.holder.clone());
+        let open = move |file: &mut FileState| Ok((file.claim(&path, &holder), disk::read(&path)));
         let (claimed, body) = blocking(self.file.clone().lock_owned().await, open).await?;
         claimed.unwrap_or_else(|error| self.monitor.report(self.explain("save", error)));
         body
@@ -256,15 +272,12 @@ impl Keeper {
         } else {
             self.save_if_due(hub, Occasion::Routine).await.unwrap_or_else(|error| hub.cache.report(error));
         }
-        let mut file = self.file.lock().await;
-        (file.claim, file.is_running) = (None, false);
+        self.file.lock().await.claim = None;
     }
 
-    /// For an informer that ends without a shutdown. Work on the file that is under way keeps the claim.
+    /// Lets another informer take the file from now on, so that one can be replaced without waiting for its last save.
     pub fn release(&self) {
-        if let Ok(mut file) = self.file.try_lock() {
-            (file.claim, file.is_running) = (None, false);
-        }
+        self.holder.stop();
     }
 
     /// Nothing more is saved, and the shutdown removes the file.
@@ -275,8 +288,8 @@ impl Keeper {
     /// Removes the file, unless another informer is using it. A failure is reported.
     pub async fn remove_now(&self) {
         self.discard();
-        let path = self.path.clone();
-        let remove = move |file: &mut FileState| file.claim(&path).map_or(Ok(()), |()| disk::remove(&path));
+        let (path, holder) = (self.path.clone(), self.holder.clone());
+        let remove = move |file: &mut FileState| file.claim(&path, &holder).map_or(Ok(()), |()| disk::remove(&path));
         if let Err(error) = blocking(self.file.clone().lock_owned().await, remove).await {
             self.monitor.report(self.explain("remove", error));
         }
@@ -295,9 +308,13 @@ impl Keeper {
         }
         let (slots, resource_version) = hub.cache.versioned_snapshot();
         let (notes, path, is_folder) = (self.notes(), self.path.clone(), self.options.is_folder);
-        let mut binding = self.binding.clone();
+        let (mut binding, holder) = (self.binding.clone(), self.holder.clone());
         let save = move |file: &mut FileState| {
-            file.claim(&path)?;
+            match file.claim(&path, &holder) {
+                // Its successor has the file already.
+                Err(_) if occasion == Occasion::Routine && holder.is_stopped() => return Ok(()),
+                claimed => claimed?,
+            }
             if is_folder {
                 disk::create_folder_of(&path)?;
             }
@@ -329,12 +346,6 @@ async fn blocking<T: Send + 'static>(
     mut file: OwnedMutexGuard<FileState>,
     work: impl FnOnce(&mut FileState) -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let outcome = tokio::task::spawn_blocking(move || {
-        let outcome = work(&mut file);
-        if !file.is_running {
-            file.claim = None;
-        }
-        outcome
-    });
+    let outcome = tokio::task::spawn_blocking(move || work(&mut file));
     outcome.await.unwrap_or_else(|error| Err(problem("the work was cut off").with_source(error)))
 }

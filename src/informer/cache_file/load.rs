@@ -85,12 +85,14 @@ impl Mirror {
         let can_resume = notes.is_resumable && self.staged_stale.is_empty();
         let version = header.resource_version.clone();
         let witness = survey.witness(&notes, &version).filter(|_| can_resume);
+        survey.newest.iter().for_each(|object| self.driver.note_namespace(object.namespace()));
         let is_trusted = keeper.is_metered && keeper.has_same_code(&notes);
         keeper.note_loaded(&header, notes, survey.objects).await;
         self.commit(&version, false).await;
         if is_trusted {
             let resume_at = witness.map(|witness| (version, witness));
-            self.driver.inherit(Inheritance { objects: survey.objects as u64, sizes: survey.sizes, resume_at });
+            let (objects, whole_list_age) = (survey.objects as u64, keeper.whole_list_age());
+            self.driver.inherit(Inheritance { objects, sizes: survey.sizes, whole_list_age, resume_at });
         } else {
             // A server's cache could be older than the file, and the store must not move back in time.
             self.driver.require_latest();

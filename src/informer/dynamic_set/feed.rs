@@ -29,7 +29,7 @@ use std::{
     sync::Arc,
     task::{Context, Poll, ready},
 };
-use tokio::{sync::watch, task::coop};
+use tokio::sync::watch;
 
 /// An event, with the monitor of the member that it is from.
 type Item<K> = (Event<K>, Option<Arc<Monitor>>);
@@ -225,11 +225,7 @@ impl<K: 'static> Stream for Feed<K> {
     type Item = Item<K>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Item<K>>> {
-        // Tombstones are always ready, and each listener counts only its own turn.
-        let budget = ready!(coop::poll_proceed(cx));
-        let item = ready!(self.get_mut().poll_item(cx));
-        budget.made_progress();
-        Poll::Ready(item)
+        crate::time::within_budget(cx, |cx| self.get_mut().poll_item(cx))
     }
 }
 

@@ -4,9 +4,11 @@ use super::{Collection, DynamicSet, Inner};
 use crate::{
     error::Error,
     informer::{EventHandler, Informer, Registration, factory::Extent},
-    listener::Event,
+    listener::{Event, Listener},
     object::Object,
+    sync::Mutex,
 };
+use futures::{Stream, StreamExt, stream};
 use kube_client::Resource;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -48,7 +50,8 @@ impl<K: Resource + 'static> DynamicSet<K> {
     }
 
     /// Holds whatever the objects of `source` name, for as long as they name it: the ConfigMaps of Pods, or the kinds
-    /// of CRDs. `wanted` is called for each version of each object.
+    /// of CRDs. `wanted` is called for each version of each object, and at a resync. What is named both before and
+    /// after a relist stays throughout.
     ///
     /// The registration has synced once the holds of the initial objects are taken. Wait for that before you wait for
     /// the set, which until then has no members. Dropping it drops the holds, and so does a stop of `source`. A
@@ -68,8 +71,10 @@ impl<K: Resource + 'static> DynamicSet<K> {
     ) -> Result<Registration, Error> {
         let (set, monitor) = (self.clone(), source.shared().monitor.clone());
         let mut holds = BTreeMap::<String, Vec<Hold<K>>>::new();
-        source.add_event_handler(EventHandler::new().on_event(move |event| match event {
-            Event::Added { object, .. } | Event::Updated { new: object, .. } => {
+        let parting = Arc::new(Mutex::new(Parting::default()));
+        let parted = parting.clone();
+        let handler = EventHandler::new().on_event(move |event| match event {
+            Event::Added { object, .. } | Event::Updated { new: object, .. } | Event::Resync { object } => {
                 // The new holds come before the old ones go, so that what is still wanted never leaves.
                 let (mut new, mut refused) = (Vec::new(), Vec::new());
                 for collection in wanted(&object) {
@@ -91,9 +96,55 @@ impl<K: Resource + 'static> DynamicSet<K> {
                     holds.insert(object.key().into(), new);
                 }
             }
+            Event::Deleted { object, final_state_unknown: true } => {
+                parting.lock().this_lap.extend(holds.remove(object.key()));
+            }
             Event::Deleted { object, .. } => _ = holds.remove(object.key()),
-            Event::Resync { .. } | Event::Synced | Event::Lagged { .. } => {}
-        }))
+            Event::Lagged { .. } => {
+                let overdue = parting.lock().end_lap();
+                drop(overdue);
+            }
+            Event::Synced => {}
+        });
+        handler.register_through(std::slice::from_ref(source), |listener| Parting::follow(parted.clone(), listener))
+    }
+}
+
+/// The holds of objects that a relist or a catch-up has found deleted. Those come before its adds, so the holds are kept
+/// until it ends: the Secret of a Pod that was replaced during an outage must not leave in between.
+struct Parting<K> {
+    this_lap: Vec<Vec<Hold<K>>>,
+    last_lap: Vec<Vec<Hold<K>>>,
+}
+
+impl<K> Default for Parting<K> {
+    fn default() -> Self {
+        Self { this_lap: Vec::new(), last_lap: Vec::new() }
+    }
+}
+
+impl<K> Parting<K> {
+    /// Under endless overload a catch-up never ends, but `Lagged` comes at most once for each pass over the store.
+    fn end_lap(&mut self) -> Vec<Vec<Hold<K>>> {
+        std::mem::replace(&mut self.last_lap, std::mem::take(&mut self.this_lap))
+    }
+
+    /// The listener's events. The holds are dropped once the handler has had the rest of the difference.
+    fn follow<S>(parting: Arc<Mutex<Self>>, mut listener: Listener<S>) -> impl Stream<Item = Event<S>> + Unpin {
+        let settle = move |listener: &Listener<S>| {
+            if !listener.is_mid_difference() {
+                let holds = std::mem::take(&mut *parting.lock());
+                drop(holds);
+            }
+        };
+        stream::poll_fn(move |cx| {
+            settle(&listener);
+            let event = listener.poll_next_unpin(cx);
+            if event.is_pending() {
+                settle(&listener);
+            }
+            event
+        })
     }
 }
 

@@ -36,7 +36,8 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 ///
 /// Each member is an informer of the factory, with a watch of its own, and stays for as long as it has a [`Hold`]. A set
 /// with no members mirrors nothing. To read what no member covers is an error, and so is to read a member that has not
-/// synced or that was stopped from outside. Each member is consistent in itself, but there is no order between them. Clones are handles to the same set.
+/// synced or that was stopped from outside. Each member is consistent in itself, but there is no order between them.
+/// Clones are handles to the same set.
 ///
 /// ```
 /// # use kube_informer::{Collection, InformerFactory, testing::ApiServer};
@@ -115,7 +116,7 @@ impl<K> DynamicSet<K> {
         let informer = match &members[..] {
             [member] => self.inner.readable(member),
             [] => Err(invalid("no member of the set covers it")),
-            _ => Err(invalid("members of several kinds cover it, so name one with `informer_of`")),
+            _ => Err(invalid("members of several kinds cover it, so name one with `informer_covering`")),
         };
         informer.map_err(|error| error.with_key(key))
     }
@@ -127,7 +128,7 @@ impl<K> DynamicSet<K> {
     ///
     /// [`ErrorKind::InvalidInput`] if the key is malformed or no member covers it, and [`ErrorKind::NotCurrent`], with
     /// the reason, if that member has not synced.
-    pub fn informer_of(&self, resource: &ApiResource, key: &str) -> Result<Informer<K>, Error> {
+    pub fn informer_covering(&self, resource: &ApiResource, key: &str) -> Result<Informer<K>, Error> {
         self.covering(Some(&DynamicObject::url_path(resource, None)), key)
     }
 
@@ -135,7 +136,7 @@ impl<K> DynamicSet<K> {
     ///
     /// # Errors
     ///
-    /// As for [`informer_of`](Self::informer_of), and [`ErrorKind::InvalidInput`] if several kinds cover the key.
+    /// As for [`informer_covering`](Self::informer_covering), and [`ErrorKind::InvalidInput`] if several kinds cover the key.
     pub fn get(&self, key: &str) -> Result<Option<Object<K>>, Error> {
         Ok(self.covering(None, key)?.store().get(key))
     }
@@ -258,11 +259,6 @@ impl<K> DynamicSet<K> {
             let is_final = is_stopping && trust::have_stopped(&members);
             (members, is_final)
         })
-    }
-
-    /// Calls [`Informer::retry_now`] on every member.
-    pub fn retry_now(&self) {
-        self.members().iter().for_each(|member| member.informer.retry_now());
     }
 }
 

@@ -59,6 +59,7 @@ impl fmt::Display for Identity {
 pub(super) struct Member {
     pub identity: Identity,
     outline: Outline,
+    missing_as_empty: bool,
     indexes: BTreeMap<String, Recipe>,
     cache_file: Option<CacheFile>,
     /// The last dropped setting that was warned of, so that a request in a loop does not fill the log.
@@ -76,10 +77,23 @@ impl Member {
     pub fn new(identity: Identity, builder: AnyBuilder) -> Self {
         let (outline, cache_file) = (builder.pipeline.outline(), builder.cache_file.clone());
         let indexes = builder.indexes.iter().map(|(name, index)| (name.clone(), index.recipe())).collect();
+        let missing_as_empty = builder.missing_as_empty;
         let (informer, run) = builder.build();
         let (last_warning, starts_at, is_pinned, holds) = Default::default();
         let unstarted = Some(run);
-        Self { identity, outline, indexes, cache_file, last_warning, informer, unstarted, starts_at, is_pinned, holds }
+        Self {
+            identity,
+            outline,
+            missing_as_empty,
+            indexes,
+            cache_file,
+            last_warning,
+            informer,
+            unstarted,
+            starts_at,
+            is_pinned,
+            holds,
+        }
     }
 
     /// Says which setting of a later request would be dropped if it shared this informer.
@@ -177,10 +191,12 @@ impl Members {
             return Err(super::shut_down());
         }
         let Some(member) = self.get_mut(identity).filter(|member| !member.is_stopped()) else { return Ok(None) };
-        let conflict = if member.outline == request.pipeline.outline() {
-            member.dropped_setting(request).filter(|_| is_strict)
-        } else {
+        let conflict = if member.outline != request.pipeline.outline() {
             Some(format!("{identity} is already mirrored with other pruning, transforms or keys"))
+        } else if member.missing_as_empty != request.missing_as_empty {
+            Some(format!("{identity} is already mirrored, and only one of the requests has `missing_as_empty`"))
+        } else {
+            member.dropped_setting(request).filter(|_| is_strict)
         };
         conflict.map_or(Ok(Some(member)), |message| Err(Error::new(ErrorKind::InvalidInput, message)))
     }

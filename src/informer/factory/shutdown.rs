@@ -113,9 +113,9 @@ impl InformerFactory {
     }
 
     fn cut_off(&self) -> Vec<String> {
-        let (informers, was_draining, is_halting) = {
+        let (informers, was_draining) = {
             let members = self.0.members.lock();
-            (members.retired(), members.phase == Phase::Draining, members.is_halting)
+            (members.retired(), members.phase == Phase::Draining)
         };
         let mut stuck: Vec<_> = informers.iter().flat_map(|informer| informer.jobs.abort()).collect();
         stuck.extend(self.0.jobs.abort());
@@ -127,9 +127,7 @@ impl InformerFactory {
             } else if was_draining && queue.clone().drained().now_or_never().is_none() {
                 stuck.push(format!("{name} (no worker takes its keys)"));
             }
-            if !is_halting {
-                queue.shut_down();
-            }
+            queue.shut_down();
         }
         stuck
     }

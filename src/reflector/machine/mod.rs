@@ -243,7 +243,7 @@ impl Machine {
             &mut Stage::Check { is_consistent } => Request::CurrentVersion { is_consistent },
             Stage::Watch => {
                 self.watches.began_at = self.position.mark();
-                let timeout = self.watch_timeout(now.saturating_sub(self.watches.whole_snapshot_at));
+                let timeout = self.watch_timeout(self.watches.whole_snapshot_age(now));
                 Request::Watch { version: self.start_replay().unwrap_or_else(|| self.position.resume()), timeout }
             }
         };

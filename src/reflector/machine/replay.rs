@@ -3,7 +3,7 @@
 //! A server has no name for its history, and takes a watch from any version without a word. So the watch starts just
 //! before the last change that the earlier run knew of, its *witness*, and that change must come again. Another
 //! cluster, or a server restored to before the witness, sends something else or nothing. One that was restored to a
-//! later point has been restarted, and answers 410. Every doubt ends in a relist.
+//! later point has been restarted, and its cache of the resource answers 410. Every doubt ends in a relist.
 
 use super::{Machine, Severity, Stage, sizes::Sizes, watchdog::Watchdog, watching::Recovery};
 use crate::{
@@ -25,6 +25,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(30);
 pub(crate) struct Inheritance {
     pub objects: u64,
     pub sizes: Sizes,
+    pub whole_list_age: Option<Duration>,
     /// The version that the objects are complete for, and the last change up to it. Without it they are relisted.
     pub resume_at: Option<(String, Witness)>,
 }
@@ -57,11 +58,17 @@ impl Replay {
 
 impl Machine {
     /// Command, before the first request: the receiver has objects from an earlier run, which can be trusted.
-    pub fn inherit(&mut self, Inheritance { objects, sizes, resume_at }: Inheritance) {
+    pub fn inherit(&mut self, Inheritance { objects, sizes, whole_list_age, resume_at }: Inheritance) {
         self.require_latest();
+        // Otherwise a program that restarts more often than its relist period would never take a whole list.
+        self.watches.inherited_age = whole_list_age.unwrap_or(Duration::MAX);
+        if self.watches.is_relist_due(&self.options, Duration::ZERO) {
+            return;
+        }
         self.differences.note_snapshot(objects);
         self.differences.sizes = sizes;
-        let Some((version, witness)) = resume_at else { return };
+        // With no cache before it, a restored etcd still has the history, and would give the witness again.
+        let Some((version, witness)) = resume_at.filter(|_| !self.strategy.is_uncached) else { return };
         self.replay = Replay::new(witness, &version);
         if self.replay.is_some() {
             self.position.note_snapshot(&version);

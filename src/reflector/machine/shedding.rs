@@ -3,7 +3,7 @@
 //! An HTTP/1 connection keeps its largest read buffer, up to half a megabyte, and the watch goes on to use that
 //! connection for good. So once the watch is quiet it is closed, and opened again on another.
 
-use super::{Machine, watching::QUIET_TIME};
+use super::{Machine, position::is_place, watching::QUIET_TIME};
 use std::time::Duration;
 
 /// A server keeps at least 75 s of history, so a version that was current this long ago can surely be watched from.
@@ -23,8 +23,9 @@ pub(super) struct Shedding {
 }
 
 impl Shedding {
-    pub fn note_snapshot_start(&mut self, now: Duration) {
-        *self = Self { fresh_at: now, is_given_up: self.is_given_up, ..Self::default() };
+    /// A snapshot that need not be the latest may come from a cache that lags.
+    pub fn note_snapshot_start(&mut self, is_latest: bool, now: Duration) {
+        *self = Self { fresh_at: now, awaits_bookmark: !is_latest, is_given_up: self.is_given_up, ..Self::default() };
     }
 
     pub fn note_bookmark(&mut self, now: Duration) {
@@ -33,8 +34,8 @@ impl Shedding {
         }
     }
 
-    pub fn note_watch_end(&mut self, is_expired_at_once: bool) {
-        self.is_given_up |= std::mem::take(&mut self.is_on_trial) && is_expired_at_once;
+    pub fn note_watch_end(&mut self, was_expired: bool) {
+        self.is_given_up |= std::mem::take(&mut self.is_on_trial) && was_expired;
     }
 }
 
@@ -46,7 +47,10 @@ impl Machine {
 
     pub(super) fn shed_at(&self) -> Option<Duration> {
         let Shedding { is_wanted: true, awaits_bookmark: false, .. } = self.shedding else { return None };
-        let is_settled = self.is_watching() && self.watches.recovery.is_none() && !self.watches.list_had_no_version;
+        let is_settled = self.is_watching()
+            && self.watches.recovery.is_none()
+            && is_place(self.position.version())
+            && !self.watches.list_had_no_version;
         Some(self.watchdog.as_ref().filter(|_| is_settled)?.quiet_since()? + QUIET_TIME)
     }
 

@@ -60,7 +60,8 @@ impl Machine {
     }
 
     pub(super) fn snapshot_accepted(&mut self, now: Duration) {
-        self.shedding.note_snapshot_start(now);
+        let is_latest = self.strategy.version(&self.options, self.position.version()).is_empty();
+        self.shedding.note_snapshot_start(is_latest, now);
         self.notify(Notice::SnapshotStart);
     }
 
@@ -297,7 +298,7 @@ impl Machine {
     }
 
     fn whole_snapshot_completed(&mut self, version: String, now: Duration) {
-        self.watches.whole_snapshot_at = now;
+        self.watches.note_whole_snapshot(now);
         self.outputs.push_back(Output::Count(Sort::Whole));
         self.snapshot_completed(version);
     }

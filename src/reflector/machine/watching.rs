@@ -34,7 +34,9 @@ const FALSE_ALARMS_BEFORE_NO_CHECKS: u8 = 2;
 /// The watches since the last snapshot.
 #[derive(Default)]
 pub(super) struct Watches {
-    pub whole_snapshot_at: Duration,
+    whole_snapshot_at: Duration,
+    /// Until this run has had a whole snapshot, how old the last one was at its start.
+    pub inherited_age: Duration,
     /// Where the latest one began.
     pub began_at: Mark,
     pub list_had_no_version: bool,
@@ -58,12 +60,20 @@ pub(super) struct Recovery {
 impl Watches {
     pub fn note_snapshot(&mut self, position: &Position) {
         let (began_at, list_had_no_version) = (position.mark(), position.version().is_empty());
-        let Self { whole_snapshot_at, is_polled, .. } = *self;
-        *self = Self { whole_snapshot_at, began_at, list_had_no_version, is_polled, ..Self::default() };
+        let Self { whole_snapshot_at, inherited_age, is_polled, .. } = *self;
+        *self = Self { whole_snapshot_at, inherited_age, began_at, list_had_no_version, is_polled, ..Self::default() };
+    }
+
+    pub fn note_whole_snapshot(&mut self, now: Duration) {
+        (self.whole_snapshot_at, self.inherited_age) = (now, Duration::ZERO);
+    }
+
+    pub fn whole_snapshot_age(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.whole_snapshot_at).saturating_add(self.inherited_age)
     }
 
     pub fn is_relist_due(&self, options: &WatchOptions, now: Duration) -> bool {
-        options.relist_period.is_some_and(|period| now.saturating_sub(self.whole_snapshot_at) >= period)
+        options.relist_period.is_some_and(|period| self.whole_snapshot_age(now) >= period)
     }
 }
 
@@ -202,7 +212,7 @@ impl Machine {
         let follows_outage = std::mem::take(&mut self.watches.follows_outage);
         let has_advanced = self.position.mark() != self.watches.began_at;
         let is_short = !has_advanced && watchdog.age(now) < SHORT_WATCH;
-        self.shedding.note_watch_end(ending.is_expiry() && is_short);
+        self.shedding.note_watch_end(ending.is_expiry() && !has_advanced);
         if watchdog.is_answered() {
             self.backoff.note_healthy(watchdog.age(now));
             self.timeouts = 0;
@@ -224,7 +234,8 @@ impl Machine {
             }
             _ if ending.is_expiry() => {
                 self.strategy.is_uncached |= ending.class() == Some(Class::ExpiredInStorage);
-                self.strategy.must_not_page = is_first && is_short && self.strategy.last_was_paged;
+                self.strategy.must_not_page =
+                    is_first && is_short && self.strategy.last_was_paged && !self.strategy.is_uncached;
                 self.start_snapshot();
                 if follows_outage && !has_advanced {
                     // The outage has already slowed the clients down and spread them out, and this was to be expected.

@@ -35,7 +35,8 @@ struct Policy {
 
 impl Policy {
     fn pause_after(&mut self, earlier_failures: usize) -> Option<Duration> {
-        if self.position != earlier_failures {
+        // A policy with a time limit counts from its last reset, so a first failure always resets it.
+        if earlier_failures == 0 || self.position != earlier_failures {
             self.backoff.reset();
             self.backoff.by_ref().take(earlier_failures.min(MAX_REPLAY)).for_each(drop);
         }

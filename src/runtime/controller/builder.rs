@@ -174,7 +174,8 @@ where
     }
 
     /// Sets how long a trigger pauses after an error. Each goes through `backoff` by itself, and the others run on
-    /// meanwhile. If `backoff` gives up on any, the controller shuts down gracefully.
+    /// meanwhile. If `backoff` gives up on any, the controller shuts down gracefully. While several fail at once it is
+    /// reset and wound forward for each, so a limit on its number of pauses holds, and one on elapsed time may not.
     #[must_use]
     pub fn trigger_backoff(self, backoff: impl Backoff + 'static) -> Self {
         Self { backoff: Box::new(backoff), ..self }

@@ -52,7 +52,7 @@ impl<K: Send + Sync + 'static> Store<K> {
             scan: |cache, selector| match selector {
                 None => cache.scan_decoded(|_| true, |copy| copy.downcast().ok()),
                 Some(selector) => cache.scan_decoded(
-                    |interned| interned.pinned().is_some() || selector.matches_labels(|key| interned.label(key)),
+                    |interned| interned.pinned().is_some() || selector.matches_stored(interned),
                     |copy| copy.downcast().ok(),
                 ),
             },

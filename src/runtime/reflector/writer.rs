@@ -169,7 +169,8 @@ impl<K> Writer<K> {
         head: impl Fn(&T) -> Head,
         intern: impl Fn(&mut Self, &T) -> Result<Interned, Error>,
     ) {
-        if !self.has_runtime
+        // A store that was seeded on one runtime may be fed on another.
+        if (!self.has_runtime || matches!(event, Event::Init | Event::InitDone))
             && let Ok(runtime) = Handle::try_current()
         {
             self.has_runtime = true;

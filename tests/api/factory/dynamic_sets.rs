@@ -148,11 +148,11 @@ async fn kinds_come_and_go_and_a_missing_one_may_count_as_empty() {
     let _widgets = set.hold(&dynamic(&widgets)).unwrap();
     let optional = set.hold(&dynamic(&gadgets).configure(|gadgets| gadgets.missing_as_empty())).unwrap();
     set.wait_for_sync_within(10 * SECOND).await.unwrap();
-    let sizes = [&widgets, &gadgets].map(|kind| set.informer_of(kind, "a/1").unwrap().store().len());
+    let sizes = [&widgets, &gadgets].map(|kind| set.informer_covering(kind, "a/1").unwrap().store().len());
     assert_eq!(sizes, [1, 0]);
     assert!(set.get("a/1").unwrap_err().to_string().contains("several kinds"));
     drop(optional);
-    assert!(set.get("a/1").unwrap().is_some() && set.informer_of(&gadgets, "a/1").is_err());
+    assert!(set.get("a/1").unwrap().is_some() && set.informer_covering(&gadgets, "a/1").is_err());
 }
 
 #[tokio::test(start_paused = true)]
@@ -306,6 +306,52 @@ async fn holds_follow_the_objects_that_name_them() {
     assert_eq!((set.informers().len(), server.open_watches()), (0, 1));
 }
 
+#[tokio::test(start_paused = true)]
+async fn what_is_named_before_and_after_a_relist_never_leaves() {
+    let (server, factory, set) = scene(&["a/1", "a/2"]);
+    put_pod(&server, "old", "a/1 a/2");
+    let holding = set.hold_for(&factory.informer::<Pod>().unwrap(), wants).unwrap();
+    factory.start();
+    holding.wait_for_sync().await.unwrap();
+    let mut events = set.subscribe();
+    taken(&mut events).await;
+    server.on_watches(kube_informer::testing::WatchAction::Expire);
+    server.delete::<Pod>(Some("a"), "old").unwrap();
+    put_pod(&server, "new", "a/1");
+    sleep(10 * SECOND).await;
+    assert_eq!(taken(&mut events).await, ["tombstone a/2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_that_counts_as_empty_follows_its_crd_and_is_not_shared_with_one_that_does_not() {
+    let (server, factory, set) = scene(&["a/1"]);
+    let _hold = set.hold(&namespace("a").configure(|informer| informer.missing_as_empty().on_error(drop))).unwrap();
+    assert_eq!(factory.informer_for(&namespace("a")).unwrap_err().kind(), ErrorKind::InvalidInput);
+    let mut events = set.subscribe();
+    assert_eq!(taken(&mut events).await, ["initial a/1", "Synced"]);
+    server.inject(kube_informer::testing::Fault::status(404, "NotFound").always());
+    server.on_watches(kube_informer::testing::WatchAction::Close);
+    sleep(10 * SECOND).await;
+    assert_eq!(taken(&mut events).await, ["tombstone a/1"]);
+    server.clear_faults();
+    factory.retry_now();
+    assert_eq!(taken(&mut events).await, ["add a/1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checked_read_outside_an_informers_namespace_or_name_is_refused() {
+    let (_server, factory, _) = scene(&["a/1", "a/2", "b/1"]);
+    let others = Collection::new().configure(|maps| maps.fields("metadata.namespace!=b"));
+    let cases = [(namespace("a"), "b/1"), (one("a/1"), "a/2"), (others, "b/1")];
+    for (collection, outside) in cases {
+        let informer = factory.informer_for(&collection).unwrap();
+        factory.start();
+        informer.wait_until_current().await.unwrap();
+        assert!(informer.get_checked("a/1").unwrap().is_some());
+        assert_eq!(informer.get_checked(outside).unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+}
+
 fn saving(server: &ApiServer, folder: &Path, errors: &Log) -> (InformerFactory, DynamicSet<ConfigMap>) {
     let (file, errors) = (CacheFile::in_folder(folder, "test"), errors.clone());
     let factory = InformerFactory::builder(server.client()).configure(move |informer| {
@@ -326,8 +372,8 @@ fn files(folder: &Path) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shutdown_keeps_files_a_removal_deletes_them_and_a_sweep_finds_the_rest() {
-    let ((server, ..), folder, errors) = (scene(&["a/1", "a/2", "a/3"]), tempfile::tempdir().unwrap(), Log::default());
+async fn a_shutdown_keeps_files_a_removal_deletes_them_and_a_clean_up_finds_the_rest() {
+    let ((server, ..), folder, errors) = (scene(&["a/1", "a/2", "a/3"]), crate::seeded::folder(), Log::default());
     let (factory, set) = saving(&server, folder.path(), &errors);
     let holds = ["a/1", "a/2", "a/3"].map(|key| set.hold(&one(key)).unwrap());
     set.wait_for_sync().await.unwrap();
@@ -351,7 +397,7 @@ async fn a_shutdown_keeps_files_a_removal_deletes_them_and_a_sweep_finds_the_res
 
 #[tokio::test(start_paused = true)]
 async fn a_member_that_comes_back_at_once_gets_its_file_after_the_old_one_is_done_with_it() {
-    let ((server, ..), folder, errors) = (scene(&["a/1"]), tempfile::tempdir().unwrap(), Log::default());
+    let ((server, ..), folder, errors) = (scene(&["a/1"]), crate::seeded::folder(), Log::default());
     let (factory, set) = saving(&server, folder.path(), &errors);
     let mut hold = set.hold(&one("a/1")).unwrap();
     hold.wait_for_sync().await.unwrap();

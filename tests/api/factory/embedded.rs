@@ -17,7 +17,7 @@ fn put_pod(server: &ApiServer, name: &str, map: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_cannot_renew_stops_working_and_goes_on_when_it_has_the_lease_again() {
-    let (server, folder, lines) = (crate::seeded::server(), tempfile::tempdir().unwrap(), Log::default());
+    let (server, folder, lines) = (crate::seeded::server(), crate::seeded::folder(), Log::default());
     let leases = ApiResource::erase::<Lease>(&());
     server.install_resource(&leases);
     put_pod(&server, "early", "missing");

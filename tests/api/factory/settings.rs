@@ -168,7 +168,7 @@ async fn a_set_with_its_listener_and_handler_has_synced_when_its_slowest_namespa
 
 #[tokio::test]
 async fn a_kind_gets_a_cache_file_for_each_namespace_and_the_shutdown_saves_them() {
-    let (server, folder) = (crate::seeded::server(), tempfile::tempdir().unwrap());
+    let (server, folder) = (crate::seeded::server(), crate::seeded::folder());
     put_map(&server, "a/1", "web");
     put_map(&server, "b/1", "web");
     for _ in ["online", "offline"] {

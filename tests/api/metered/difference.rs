@@ -67,7 +67,8 @@ async fn selectors_shards_pruning_and_keys_give_what_a_whole_list_does() {
         let contents = |informer: &Informer<ConfigMap>| -> std::collections::BTreeMap<_, _> {
             informer.store().list().iter().map(|object| (object.key().to_owned(), object.to_json())).collect()
         };
-        assert!(contents(&informer) == contents(&fresh) && fresh.store().len() > 20);
+        assert!(fresh.store().len() > 20, "{:?}", site.take_errors());
+        assert!(contents(&informer) == contents(&fresh));
         assert_eq!(snapshots(&informer), [1, 1, 0]);
     }
 }
@@ -96,9 +97,9 @@ async fn a_server_that_does_not_play_along_is_asked_for_a_whole_list() {
         (vec![Fault::status(406, "NotAcceptable")], "metadata list watch"),
         (vec![Fault::raw(200, [whole_objects])], "metadata list watch"),
         (vec![Fault::status(500, "InternalError").times(3)], "metadata*3 list watch"),
-        (vec![Fault::none(), Fault::status(400, "BadRequest")], "metadata fetch*4 list watch"),
-        (vec![Fault::none(), Fault::expired()], "metadata fetch*4 list watch"),
-        (vec![Fault::none(), Fault::raw(200, [no_object])], "metadata fetch*4 list watch"),
+        (vec![Fault::none(), Fault::status(400, "BadRequest")], "metadata fetch list watch"),
+        (vec![Fault::none(), Fault::expired()], "metadata fetch list watch"),
+        (vec![Fault::none(), Fault::raw(200, [no_object])], "metadata fetch list watch"),
     ];
     for (faults, requests) in cases {
         let site = Site::new();
@@ -147,7 +148,7 @@ async fn bytes_that_change_under_one_version_are_noticed_in_the_samples() {
     let flag = is_upgraded.clone();
     let informer = site.start(site.builder().transform(move |map| map.immutable = Some(flag.load(SeqCst)))).await;
     site.outage(|_| is_upgraded.store(true, SeqCst)).await;
-    assert_eq!(site.requests(), "metadata fetch*2 list watch");
+    assert_eq!(site.requests(), "metadata fetch list watch");
     assert!(informer.store().list().iter().all(|map| map.decode().unwrap().immutable == Some(true)));
 }
 
@@ -170,4 +171,19 @@ async fn a_periodic_relist_is_whole_and_differences_do_not_put_it_off() {
         site.outage(|_| ()).await;
     }
     assert_eq!(snapshots(&informer), [2, 4, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_was_refused_at_its_cached_version_is_fetched_again() {
+    let site = Site::new();
+    let builder = |version: &'static str| {
+        let refuse = move |map: &mut ConfigMap| assert!(version == "1" || map.metadata.name.as_deref() != Some("n50"));
+        site.builder().transform(refuse).cache_file(site.file().code_version(version))
+    };
+    for (version, stale) in [("1", 0), ("2", 1), ("2", 1)] {
+        let informer = site.start(builder(version)).await;
+        site.outage(|_| ()).await;
+        assert_eq!(informer.health().stale.len(), stale);
+        informer.shutdown().await;
+    }
 }

@@ -164,3 +164,20 @@ async fn the_setting_can_be_turned_on_and_off_over_one_file() {
         assert_eq!((site.take_errors(), std::fs::read_dir(site.folder.path()).unwrap().count()), (vec![], 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_does_not_put_off_a_periodic_relist() {
+    let site = Site::new();
+    let builder = |period| site.saving().watch(|watch| watch.relist_every(period));
+    // A file from a run without the setting does not say when its last whole list was.
+    save(&site, site.saving().watch(|watch| watch.metered(false)), |_| ()).await;
+    for expected in [[1, 0, 0], [0, 0, 1]] {
+        let informer = site.start(builder(600 * MINUTE)).await;
+        assert_eq!(snapshots(&informer), expected);
+        informer.shutdown().await;
+    }
+    // The age is by the wall clock, which paused time does not move.
+    site.server.take_requests();
+    builder(Duration::from_nanos(1)).spawn().wait_until_current().await.unwrap();
+    assert!(site.requests().starts_with("list"));
+}

@@ -280,3 +280,24 @@ async fn a_transform_changes_only_what_it_edits_or_else_warns() {
     // No JSON decodes to this.
     assert_eq!(transformed(json!({}), |spec: &mut Lopsided| spec.timeout = 1).await.1, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_transform_of_a_lopsided_type_still_drops_what_the_type_lacks() {
+    let server = crate::seeded::server();
+    let spec = json!([{"tls": false, "timeout": 5, "note": "", "password": "x"}, {"tls": false, "token": "y"}]);
+    server.apply_json(&ApiResource::erase::<ConfigMap>(&()), json!(with(spec))).unwrap();
+    let informer = Informer::builder(Api::<With<Vec<Lopsided>>>::all(server.client())).transform(|_| {}).spawn();
+    informer.wait_for_sync().await.unwrap();
+    let object = informer.store().list().remove(0);
+    assert!(object.get("/spec/0/password").or(object.get("/spec/1/token")).is_none());
+    assert!(object.decode().unwrap().spec.iter().all(|element| !element.tls));
+}
+
+#[test]
+fn a_flattened_hash_map_does_not_vouch_for_a_flattened_ordered_one() {
+    let _warnings = Warnings::capture();
+    let hashed: HashMap<_, _> = (0..20).map(|number| (number.to_string(), number)).collect();
+    let ordered = Ordered(vec![("y".into(), 1), ("x".into(), 2)]);
+    let both = (Flattened { z: 0, rest: hashed, a: 0 }, Flattened { z: 0, rest: ordered, a: 0 });
+    assert_eq!(stored_spec(both), None);
+}

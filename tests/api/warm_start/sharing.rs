@@ -39,6 +39,17 @@ async fn a_second_informer_on_one_file_is_refused_until_the_first_has_stopped() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_informer_that_is_dropped_or_cut_off_can_be_replaced_at_once() {
+    let (disk, server) = (Disk::new(), server_with(&["a"]));
+    let builder = || disk.builder::<ConfigMap>(server.client());
+    let (cut_off, run) = builder().build();
+    futures::FutureExt::now_or_never(run);
+    drop(synced(builder()).await);
+    synced(builder()).await.save().await.unwrap();
+    assert!(disk.take_errors().is_empty() && !cut_off.has_synced());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_relist_or_a_restart_that_changes_nothing_writes_nothing() {
     let (disk, server) = (Disk::new(), server_with(&["a"]));
     let builder = || disk.builder::<ConfigMap>(server.client()).cache_file(disk.file().save_every(MINUTE));

@@ -16,7 +16,7 @@ pub struct Restarts {
 
 impl Restarts {
     pub fn new(client: Client, options: WatchOptions) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = crate::seeded::folder();
         Self { client, options: options.metered(true), path: folder.path().join("cache"), _folder: folder }
     }
 

@@ -81,9 +81,7 @@ pub async fn one_name_can_be_listed_at_an_exact_version(scope: &Scope<'_>) {
     let old = scope.create("configmaps", "a", json!({})).await.version();
     scope.create("configmaps", "b", json!({})).await;
     let new = scope.label("configmaps/a", json!({"x": "y"})).await.version();
-    // This makes the server's cache catch up.
-    scope.get("configmaps", &format!("resourceVersion={new}")).await.expect(200);
-    let query = format!("resourceVersion={old}&resourceVersionMatch=Exact&fieldSelector=metadata.name%3Da");
+    let query = format!("resourceVersion={old}&resourceVersionMatch=Exact&limit=2&fieldSelector=metadata.name%3Da");
     let answer = scope.get("configmaps", &query).await;
     assert_eq!(answer.names(), ["a"]);
     assert_eq!(version_of(&answer.json()["items"][0]), if scope.subject.minor == 17 { new } else { old });
