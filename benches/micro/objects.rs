@@ -112,5 +112,14 @@ where
     group.bench_function("decode/serde_json", |bencher| {
         bencher.iter(|| first.iter().for_each(|json| drop(black_box(parse::<K>(json)))));
     });
+    // At its best, with everything reused. It parses in place, so it needs a copy of the JSON.
+    group.bench_function("decode/simd-json", |bencher| {
+        let (mut copy, mut buffers) = (Vec::new(), simd_json::Buffers::default());
+        let mut parse = |json: &[u8]| {
+            json.clone_into(&mut copy);
+            simd_json::serde::from_slice_with_buffers::<K>(&mut copy, &mut buffers).expect("it decodes")
+        };
+        bencher.iter(|| first.iter().for_each(|json| drop(black_box(parse(json)))));
+    });
     group.finish();
 }

@@ -5,7 +5,7 @@ use criterion::{Criterion, SamplingMode, Throughput};
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::{reflector, watcher::Event};
 use kube_informer::{
-    Informer, Paths, View,
+    Informer, Object, Paths, Pointer, View,
     testing::{ApiServer, Workload},
 };
 use serde::Deserialize;
@@ -140,6 +140,19 @@ fn scans(criterion: &mut Criterion) {
         group.bench_function(format!("scan/{name}"), |bencher| {
             assert_eq!(scan_view(), scan_decoded());
             bencher.iter(|| black_box(scan()));
+        });
+    }
+    let version = Pointer::new("/status/nodeInfo/kubeletVersion").expect("a valid pointer");
+    type Read<'a> = &'a dyn Fn(&Object<Node>) -> usize;
+    let reads: [(_, Read<'_>); 3] = [
+        ("one field", &|node| node.at(&version).and_then(|field| field.as_str()).expect("it has one").len()),
+        ("decode_as", &|node| read_summary(&node.decode_as().expect("a Node has these fields"))),
+        ("decode", &|node| read_node(&node.decode().expect("a Node decodes")).unwrap_or_default()),
+    ];
+    for (name, read) in reads {
+        group.bench_function(format!("scan/{name}"), |bencher| {
+            let store = stores.0.informer.store();
+            bencher.iter(|| black_box(store.snapshot().iter().map(read).sum::<usize>()));
         });
     }
     group.finish();

@@ -110,7 +110,10 @@ fn page(state: &State, call: &Call, id: &Id, lag: Option<u64>) -> Outcome<Chunks
     // A list from version 0 comes from the watch cache, which ignores the limit.
     let cached = call.param("resourceVersion") == Some("0") && call.param("continue").is_none();
     let limit = call.number("limit")?.filter(|&limit| limit > 0 && !cached).and_then(|n| usize::try_from(n).ok());
-    let (version, after) = start(state, call, id, lag, limit.is_some())?;
+    // A server that knows no exact versions looks one name up in the present, limit or not.
+    let is_lookup = state.streaming_lists == StreamingLists::Ignored
+        && call.param("fieldSelector").is_some_and(|fields| fields.contains("metadata.name="));
+    let (version, after) = start(state, call, id, lag, limit.is_some() && !is_lookup)?;
     let limit = limit.unwrap_or(usize::MAX);
     let mut items = collection.at(version, &selector, &after, limit.saturating_add(1));
     let more = items.len() > limit;

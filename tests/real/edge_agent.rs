@@ -99,8 +99,10 @@ async fn watches(cluster: &Cluster) -> [usize; 2] {
     let metrics = cluster.client().request_text(request).await.unwrap();
     // The gauge was renamed in 1.23.
     let gauge = if cluster.minor() < 23 { "apiserver_longrunning_gauge{" } else { "apiserver_longrunning_requests{" };
+    // Older servers count such a watch under its namespace.
+    let scope = if cluster.minor() < 23 { "scope=\"namespace\"" } else { "scope=\"resource\"" };
     ["configmaps", "secrets"].map(|resource| {
-        let labels = [&format!("resource=\"{resource}\""), "scope=\"resource\"", "verb=\"WATCH\""];
+        let labels = [&format!("resource=\"{resource}\""), scope, "verb=\"WATCH\""];
         let series = metrics.lines().filter(|line| line.starts_with(gauge) && labels.iter().all(|l| line.contains(l)));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
     })

@@ -1,6 +1,6 @@
 //! The machine alone, on scripts. Each is what the server does, and is held to what the machine then asks and says.
 
-use super::{Machine, Output};
+use super::{Inheritance, Machine, Output, Witness};
 use crate::{
     error::{Error, ErrorKind},
     reflector::{
@@ -241,12 +241,39 @@ fn what_follows_a_check() {
 
 #[test]
 fn what_follows_a_large_snapshot() {
-    const AGAIN: &[Act] = &[Headers, Large, Marker("9"), Silence(10)];
+    const AGAIN: &[Act] = &[Headers, Large, Marker("9"), Marker("10"), Silence(10)];
     #[rustfmt::skip]
     check(WatchOptions::new(), &[Headers, Large], &[
         (&[Marker("7"), Silence(10), Headers, Silence(90)], "SYNCED (250ms) watch@7"),
         (&[Marker("7"), Fragment, Silence(10)], "SYNCED"),
+        (&[Marker("0"), Silence(10)], "SYNCED"),
         (&[Objects(30, 30), Marker("7"), Silence(50), Marker("8"), Silence(1)], "test SYNCED (250ms) watch@8"),
         (&[&[Marker("7"), Silence(1), Status(Class::Expired)], AGAIN].concat(), "SYNCED (250ms) watch@7 ERROR wait stream@7 SYNCED"),
     ]);
+}
+
+#[test]
+fn what_a_restart_from_a_file_begins_with() {
+    let hours = |hours: u64| Duration::from_secs(hours * 3600);
+    // The age of the last whole list, whether the server has no cache of the resource, and the requests.
+    let cases = [
+        (Some(23), false, "check"),
+        (Some(24), false, "list/500"),
+        (None, false, "list/500"),
+        (Some(23), true, "list/500"),
+    ];
+    for (age, is_uncached, expected) in cases {
+        let options = WatchOptions::new().metered(true).relist_every(hours(24));
+        let mut machine = Machine::new(options, is_uncached, fastrand::Rng::with_seed(1));
+        let resume_at = Some(("7".into(), Witness { version: "7".into(), uid: "u".into(), is_delete: false }));
+        machine.inherit(Inheritance {
+            objects: 1,
+            sizes: Default::default(),
+            whole_list_age: age.map(hours),
+            resume_at,
+        });
+        let mut run = Run { machine, now: Duration::ZERO, log: Vec::new(), in_flight: false, objects: 0 };
+        run.settle(None);
+        assert_eq!(run.log.join(" "), expected);
+    }
 }

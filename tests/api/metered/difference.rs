@@ -54,7 +54,7 @@ async fn selectors_shards_pruning_and_keys_give_what_a_whole_list_does() {
     type Edit = fn(InformerBuilder<ConfigMap>) -> InformerBuilder<ConfigMap>;
     let edits: [Edit; 5] = [
         |builder| builder.labels("value=first").fields("metadata.name!=n5"),
-        |builder| builder.watch(|watch| watch.shard(Shard::by_uid(0, 2).unwrap())),
+        |builder| builder.watch(|watch| watch.shard(Shard::by_uid(1, 2).unwrap())),
         |builder| builder.prune(Paths::new(["/data/padding"]).unwrap()),
         |builder| builder.key(|object| object.get("/metadata/uid").unwrap().as_str().unwrap().into_owned()),
         |builder| builder.transform(|map| map.metadata = Default::default()),

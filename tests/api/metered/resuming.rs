@@ -176,8 +176,4 @@ async fn a_restart_does_not_put_off_a_periodic_relist() {
         assert_eq!(snapshots(&informer), expected);
         informer.shutdown().await;
     }
-    // The age is by the wall clock, which paused time does not move.
-    site.server.take_requests();
-    builder(Duration::from_nanos(1)).spawn().wait_until_current().await.unwrap();
-    assert!(site.requests().starts_with("list"));
 }
