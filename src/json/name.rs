@@ -1,6 +1,6 @@
 //! Keys as lookups see them: by the text that they spell, however it is escaped.
 
-use super::{Cursor, is_key, string::contents, string::is_plain, unescape};
+use super::{Cursor, is_key, same, string::contents, string::is_plain, unescape};
 use std::borrow::Cow;
 
 /// The key is fixed, since a collision costs no more than one comparison.
@@ -84,5 +84,18 @@ impl<'a> Name<'a> {
     #[inline]
     pub fn is(&self, quoted: &[u8]) -> bool {
         is_key(quoted, &self.text)
+    }
+
+    /// Whether a valid and compact run of members ends in this key, plainly spelled, and its colon.
+    #[inline]
+    pub fn ends(&self, run: &[u8]) -> bool {
+        let name = self.text.as_bytes();
+        let Some((before, key)) = run.len().checked_sub(name.len() + 3).map(|at| run.split_at(at)) else {
+            return false;
+        };
+        // With no quote or backslash in the name, the quote before it can only be the one that opens the last key.
+        matches!(key, [b'"', text @ .., b'"', b':'] if same(text, name))
+            && matches!(before, [] | [.., b','])
+            && name.iter().fold(true, |plain, byte| plain & !matches!(byte, b'"' | b'\\'))
     }
 }

@@ -80,6 +80,17 @@ fn borrow_str(quoted: &[u8]) -> Option<&str> {
 /// Whether a quoted string spells `name`.
 #[inline]
 pub(crate) fn is_key(quoted: &[u8], name: &str) -> bool {
+    // Most keys that differ do so in their first byte, which stands for itself if it is plain.
+    if let ([_, first, _, ..], [wanted, ..]) = (quoted, name.as_bytes())
+        && first != wanted
+        && is_plain(&[*first])
+    {
+        return false;
+    }
+    spells(quoted, name)
+}
+
+fn spells(quoted: &[u8], name: &str) -> bool {
     match ascii_string(quoted) {
         Some(text) if text.len() + 2 == quoted.len() => same(text.as_bytes(), name.as_bytes()),
         _ => unescape(quoted).is_some_and(|text| text == name),

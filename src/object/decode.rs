@@ -1,13 +1,28 @@
 //! Typed decoding, with errors that do not quote what they could not decode.
 
-use super::{Field, Stored, deserializer};
+use super::{Field, Stored, deserializer, node::Node};
 use crate::error::{Error, ErrorKind};
 use serde::de::DeserializeOwned;
 
-pub(crate) fn from_stored<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
+/// Like [`from_stored`], for a type that is likely to read all of the object. Then it is quicker to expand that first.
+pub(crate) fn from_expanded<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
+    object.tape.prefetch();
+    let json = object.compact_json();
+    match deserializer::read(object, Node::Literal(&json)) {
+        Some(value) => Ok(value),
+        None => by_serde_json(object),
+    }
+}
+
+#[cold]
+fn by_serde_json<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
+    from_slice(&object.json()).map_err(|error| error.with_key(object.key()))
+}
+
+pub(super) fn from_stored<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
     match deserializer::read(object, object.root_node()) {
         Some(value) => Ok(value),
-        None => from_slice(&object.json()).map_err(|error| error.with_key(object.key())),
+        None => by_serde_json(object),
     }
 }
 

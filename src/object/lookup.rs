@@ -6,7 +6,7 @@
 use super::{
     node::Node,
     outline::Outline,
-    tape::{Piece, Pieces},
+    tape::{Fragment, Piece, Pieces},
 };
 use crate::json::{self, Cursor, Name, PathNode, Summary};
 
@@ -18,6 +18,11 @@ pub(super) trait Wanted: Copy {
     fn count(self) -> usize;
     fn may_be_in(self, keys: Summary) -> bool;
     fn pick(self, quoted: &[u8]) -> Option<Self::Match>;
+
+    /// The match for the key that a run ends in, if that is quick to tell.
+    fn pick_last(self, _run: &[u8]) -> Option<Self::Match> {
+        None
+    }
 }
 
 impl Wanted for &Name<'_> {
@@ -36,6 +41,11 @@ impl Wanted for &Name<'_> {
     #[inline]
     fn pick(self, quoted: &[u8]) -> Option<()> {
         self.is(quoted).then_some(())
+    }
+
+    #[inline]
+    fn pick_last(self, run: &[u8]) -> Option<()> {
+        self.ends(run).then_some(())
     }
 }
 
@@ -77,7 +87,7 @@ impl<'a, W: Wanted, V: FnMut(W::Match, Node<'a>)> Search<W, V> {
         while self.left > 0 {
             let last_key = if let Some(run) = pieces.next_shared() {
                 let may_match = self.wanted.may_be_in(run.summary());
-                let last_key = if may_match { self.in_shared(run.text(), run.outline()) } else { None };
+                let last_key = if may_match { self.in_run(run) } else { None };
                 if !run.ends_in_key() {
                     continue;
                 }
@@ -92,6 +102,14 @@ impl<'a, W: Wanted, V: FnMut(W::Match, Node<'a>)> Search<W, V> {
             }
         }
         Some(())
+    }
+
+    /// What a path leads through varies between objects, so its key is mostly the one that ends a run. If only one
+    /// match is left, the rest of the run need not be read then.
+    #[inline(always)]
+    fn in_run(&mut self, run: Fragment<'a>) -> Option<W::Match> {
+        let last = if self.left == 1 && run.ends_in_key() { self.wanted.pick_last(run.text()) } else { None };
+        last.or_else(|| self.in_shared(run.text(), run.outline()))
     }
 
     /// Searches an object or a run. Returns the match for a last key whose value is not in the text.

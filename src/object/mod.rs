@@ -13,7 +13,7 @@ mod serializer;
 mod stored;
 mod tape;
 
-pub(crate) use decode::{from_slice as decode_slice, from_stored as decode_stored};
+pub(crate) use decode::{from_expanded as decode_whole, from_slice as decode_slice};
 pub(crate) use diff::{differs, differs_in_both};
 pub use field::Field;
 pub use interner::Interner;
@@ -184,7 +184,7 @@ impl<K> Object<K> {
     where
         K: DeserializeOwned,
     {
-        self.decode_as()
+        decode_whole(&self.interned)
     }
 
     /// Deserializes the whole object into another type, such as a struct with just the fields that you need.
@@ -197,7 +197,7 @@ impl<K> Object<K> {
     ///
     /// As for [`decode`](Self::decode).
     pub fn decode_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        decode_stored(&self.interned)
+        decode::from_stored(&self.interned)
     }
 
     /// The bytes that the server sent, after any pruning or transform. A listed item has its type filled in.

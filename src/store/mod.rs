@@ -30,7 +30,7 @@ pub(crate) use writer::Writer;
 use crate::{
     error::Error,
     json::Paths,
-    object::{Decoded, Interned, Object, Stored, decode_stored},
+    object::{Decoded, Interned, Object, Stored, decode_whole},
 };
 use serde::de::DeserializeOwned;
 use std::{any::Any, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc, time::Duration};
@@ -254,7 +254,7 @@ impl<K> Store<K> {
 
 /// A panic in the type's `Deserialize` is an error of that one object.
 pub(crate) fn decode<K: DeserializeOwned + Send + Sync + 'static>(object: &Stored) -> Result<Decoded, Error> {
-    let decoded = crate::error::catch("a Deserialize implementation", || decode_stored::<K>(object));
+    let decoded = crate::error::catch("a Deserialize implementation", || decode_whole::<K>(object));
     Ok(Arc::new(decoded.map_err(|error| error.with_key(object.key()))??))
 }
 

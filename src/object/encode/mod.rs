@@ -50,6 +50,7 @@ pub(super) fn encode<'a>(
     let own = OwnTexts::new(head.name(), head.uid(), head.version());
     let (guess, depth) = match similar {
         Similar::PreviousVersion(previous) => {
+            previous.tape.prefetch();
             if let Some(tape) = tape.repeat(&previous.tape, json, &own) {
                 return Ok((tape, previous.depth_bound()));
             }

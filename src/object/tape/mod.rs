@@ -72,6 +72,19 @@ impl Tape {
         unsafe { Pieces::new(&self.dictionary.fragments, &self.bytes[self.prefix_len.into()..]) }
     }
 
+    /// Starts loading the fragments into the processor's cache, for a caller that is about to read them all.
+    ///
+    /// They lie all over the heap. A reader that branches on each would wait for one miss after another, which is most
+    /// of the time that an update or a whole decode takes. Nothing here depends on a load, so the misses overlap.
+    #[inline]
+    pub fn prefetch(&self) {
+        format::for_each_id(self.pieces().bytes(), |id| {
+            // SAFETY: the claim keeps the tape's ids in use while `self` is borrowed.
+            let text = unsafe { self.dictionary.fragments.slot(id) }.text();
+            [0, text.len() / 2, text.len()].into_iter().for_each(|at| prefetch(text.as_ptr().wrapping_add(at)));
+        });
+    }
+
     pub fn dictionary(&self) -> &Arc<Dictionary> {
         &self.dictionary
     }
@@ -109,4 +122,20 @@ impl Drop for Tape {
         usage.json_bytes -= self.json_len();
         dictionary.settle();
     }
+}
+
+/// Only a hint, which other processors do without.
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch of any address neither faults nor changes anything.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch of any address neither faults nor changes anything.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    _ = address;
 }
