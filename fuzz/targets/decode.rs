@@ -1,9 +1,10 @@
 //! Deserializing from the stored form, serializing, and lookups, against serde_json and a plain parser.
 //!
-//! The first two lines of the input are two values of `spec`. The whole input seeds a type that reads erratically.
+//! The first two lines of the input are two values of `spec`, and each further line is a path below it. The whole input
+//! seeds a type that reads erratically.
 #![no_main]
 
-#[expect(dead_code)]
+#[allow(dead_code, reason = "each target uses a part")]
 #[path = "../../tests/api/objects/oracle.rs"]
 mod oracle;
 #[path = "../../tests/api/objects/tree.rs"]
@@ -37,7 +38,10 @@ fn run(input: &[u8]) -> Option<()> {
     let object = &known[[0, 2, 3, 4, 5][seed as usize % 5]];
     types::check_object(object, seed);
     check_decodes(object.get("/spec")?, seed, 2);
-    oracle::check_reads(object, &Tree::parse(&object.to_json())?);
+    let (tree, first_tree) = (Tree::parse(&object.to_json())?, Tree::parse(&known[0].to_json())?);
+    oracle::check_reads(object, &tree);
+    let path = |line| format!("spec{}", String::from_utf8_lossy(line)).split('/').take(8).map(String::from).collect();
+    oracle::check_paths((object, &tree), (&known[0], &first_tree), &lines.take(3).map(path).collect::<Vec<_>>());
     Some(())
 }
 

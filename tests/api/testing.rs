@@ -336,3 +336,12 @@ async fn sockets_carry_writes_cuts_and_restarts() {
     drop(listening);
     assert_eq!(read(open).await.end, BodyEnd::Cut);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_request_log_has_the_body_of_a_patch() {
+    let server = crate::seeded::server();
+    let (maps, edit) =
+        (kube::Api::<ConfigMap>::namespaced(server.client(), "a"), serde_json::json!({"data": {"k": "v"}}));
+    maps.patch("missing", &Default::default(), &kube::api::Patch::Merge(&edit)).await.unwrap_err();
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&server.requests()[0].body).unwrap(), edit);
+}

@@ -359,3 +359,32 @@ impl Drop for Builder<'_> {
         self.dictionary.settle();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Piece, *};
+
+    fn builder(dictionary: &Arc<Dictionary>) -> Builder<'_> {
+        Builder::new(dictionary, Vec::new(), "key", 0).unwrap()
+    }
+
+    #[test]
+    fn pieces_of_another_dictionary_are_refused() {
+        let (ours, theirs) = (Arc::default(), Arc::default());
+        let mut foreign = builder(&theirs);
+        let Sighting::Rare(hash) = foreign.sight(b"12345678", Target::End) else { panic!("it is new") };
+        foreign.open(b'[');
+        assert!(foreign.admit(hash, b"12345678", true, Target::End));
+        foreign.time(br#""2026-01-02T03:04:05Z""#).unwrap();
+        foreign.close(false);
+        let foreign = foreign.finish();
+        for position in 0..3 {
+            let copy = || match foreign.pieces().nth(position).unwrap() {
+                Piece::Shared(fragment) => builder(&ours).shared(fragment),
+                Piece::Packed(packed) => builder(&ours).packed(packed),
+                _ => _ = builder(&ours).replay(foreign.pieces(), b"[]", &OwnTexts::new("", "", ""), true),
+            };
+            assert!(crate::error::catch("a copy", copy).is_err(), "piece {position} was copied");
+        }
+    }
+}
