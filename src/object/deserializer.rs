@@ -305,13 +305,17 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        name: &'static str,
-        variants: &'static [&'static str],
+        _: &'static str,
+        _: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
         match self.peek() {
             b'{' => self.container(b'{', |variant| visitor.visit_enum(variant)),
-            _ => self.scalar(|parser| parser.deserialize_enum(name, variants, visitor)),
+            b'"' => {
+                let result = visitor.visit_enum(UnitVariant(self));
+                self.watch(result)
+            }
+            _ => Err(self.give_up()),
         }
     }
 
@@ -402,6 +406,38 @@ impl<'de> de::VariantAccess<'de> for Contents<'_, 'de> {
 
     fn struct_variant<V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value> {
         de::Deserializer::deserialize_struct(self.reader, "", fields, visitor)
+    }
+}
+
+/// A variant that is a string. It is not left to serde_json's parser, whose errors a visitor could swallow unseen.
+struct UnitVariant<'r, 'de>(&'r mut Reader<'de>);
+
+impl<'de> de::EnumAccess<'de> for UnitVariant<'_, 'de> {
+    type Error = Error;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
+        Ok((self.0.value(seed)?, self))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for UnitVariant<'_, 'de> {
+    type Error = Error;
+
+    fn unit_variant(self) -> Result<()> {
+        Ok(())
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, _: S) -> Result<S::Value> {
+        Err(self.0.give_up())
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, _: V) -> Result<V::Value> {
+        Err(self.0.give_up())
+    }
+
+    fn struct_variant<V: Visitor<'de>>(self, _: &'static [&'static str], _: V) -> Result<V::Value> {
+        Err(self.0.give_up())
     }
 }
 

@@ -37,8 +37,10 @@ pub(super) enum Class {
     Rejected,
     NotFound,
     MethodNotAllowed,
-    /// 502 to 504, which are mostly a proxy's words for a server that is down or slow.
+    /// 502 and 503, which are mostly a proxy's words for a server that is down.
     Unavailable,
+    /// 504: the same for one that is slow, or else [`Self::TooLarge`] without the body that says so.
+    TimedOut,
     ServerError,
     Other,
 }
@@ -72,7 +74,7 @@ impl Ending {
             Self::Refused
                 | Self::Unsent
                 | Self::NoHeaders
-                | Self::Status { class: Class::Unavailable, in_body: false, .. }
+                | Self::Status { class: Class::Unavailable | Class::TimedOut, in_body: false, .. }
         )
     }
 

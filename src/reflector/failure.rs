@@ -89,7 +89,8 @@ fn classify(status: &Status) -> Class {
         (_, 403) => Class::Forbidden,
         (_, 404) => Class::NotFound,
         (_, 405) => Class::MethodNotAllowed,
-        (_, 502..=504) => Class::Unavailable,
+        (_, 502 | 503) => Class::Unavailable,
+        (_, 504) => Class::TimedOut,
         (_, 500..) => Class::ServerError,
         _ => Class::Other,
     }

@@ -78,6 +78,8 @@ async fn every_spelling_of_an_unusable_version_leads_to_a_consistent_read() {
         assert_eq!(relist(WatchOptions::new(), [fault.clone()]).await, "stream@4 stream", "{fault:?}");
     }
     assert_eq!(relist(lists(), [Fault::status(504, "Timeout")]).await, "list@4 list@4 watch@5");
+    let bodiless = Fault::raw(504, [""]).times(3);
+    assert_eq!(relist(lists(), [bodiless]).await, "list@4 list@4 list@4 list/500 watch@5");
 }
 
 #[tokio::test(start_paused = true)]

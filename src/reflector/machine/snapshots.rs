@@ -25,6 +25,8 @@ const STREAMING_TEST_DELAY: Duration = Duration::from_secs(3);
 const BROKEN_STREAMS_BEFORE_LIST: u8 = 2;
 /// By then its token has probably expired, or is itself the trouble.
 const FAILURES_OF_A_PAGE_BEFORE_RESTART: u8 = 8;
+/// A slow link or a proxy can lose the body in which a 504 says that the version is too large.
+const TIMED_OUT_LISTS_BEFORE_LATEST: u8 = 3;
 /// How much of the 60 s that a server allows for a page the receiver may use up before the page is read ahead.
 const MAX_RECEIVER_TIME: Duration = Duration::from_secs(10);
 
@@ -271,6 +273,10 @@ impl Machine {
             self.strategy.needs_latest = true;
             self.start_list();
             return Severity::Error;
+        }
+        if has_version && ending.class() == Some(Class::TimedOut) {
+            self.strategy.timed_out_lists = self.strategy.timed_out_lists.saturating_add(1);
+            self.strategy.needs_latest |= self.strategy.timed_out_lists >= TIMED_OUT_LISTS_BEFORE_LATEST;
         }
         let took_too_long = ending.is_outage() && watchdog.age(now) >= PAGE_TIME && ending != Ending::Unsent;
         if ending.broke_off() || took_too_long || ending == Ending::NoHeaders {

@@ -40,6 +40,8 @@ pub(super) struct Strategy {
     pub page_size: PageSize,
     /// Lists that have broken off or timed out since the last complete page.
     pub broken_lists: u8,
+    /// Lists from a version that got a 504, since the last snapshot.
+    pub timed_out_lists: u8,
     /// The time that the link has taken for the pages of this snapshot.
     link_time: Duration,
 }
@@ -60,6 +62,7 @@ impl Strategy {
             last_was_paged: false,
             page_size: PageSize::new(),
             broken_lists: 0,
+            timed_out_lists: 0,
             link_time: Duration::ZERO,
         }
     }
@@ -137,6 +140,7 @@ impl Strategy {
     pub fn note_complete(&mut self) {
         self.must_page = self.link_time > 2 * PAGE_TIME && self.last_was_paged;
         (self.needs_latest, self.must_not_page, self.is_receiver_slow) = (false, false, false);
+        self.timed_out_lists = 0;
     }
 }
 

@@ -146,7 +146,7 @@ impl Machine {
         let max_failures = match ending {
             Ending::Refused | Ending::Unsent => return Severity::Error,
             _ if ending.is_deferral() => return Severity::Error,
-            Ending::Status { class: Class::Unavailable, .. } => UNAVAILABLE_CHECKS_BEFORE_RELIST,
+            Ending::Status { class: Class::Unavailable | Class::TimedOut, .. } => UNAVAILABLE_CHECKS_BEFORE_RELIST,
             Ending::Status { class: Class::ServerError, .. } => FAILED_CHECKS_BEFORE_RELIST,
             Ending::Status { .. } | Ending::Malformed => {
                 self.require_latest();

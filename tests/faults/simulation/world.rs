@@ -358,7 +358,8 @@ impl World {
         let latest = requests[requests.len().saturating_sub(25)..].iter();
         let latest: Vec<_> =
             latest.map(|request| format!("{}:{}", request.at.elapsed().as_secs(), summary(request))).collect();
-        format!("{:?} {:?} {:?} {}", self.link, self.settings, self.restores, latest.join(" "))
+        let health = self.mirror.informer().map(|informer| informer.health());
+        format!("{:?} {:?} {:?} {health:?} {}", self.link, self.settings, self.restores, latest.join(" "))
     }
 
     fn truth(&self) -> View {
