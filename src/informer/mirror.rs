@@ -219,7 +219,6 @@ impl Mirror {
     }
 
     fn delete(&mut self, item: &Item, read: Read) {
-        self.keeper.iter().for_each(|keeper| keeper.note_delete(&item.head));
         match read {
             Ok(last) => self.remove(last.key(), Some(last.clone()), item),
             Err(Refusal { key, error }) => {

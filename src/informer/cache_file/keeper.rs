@@ -16,7 +16,6 @@ use crate::{
     reflector::{Source, WatchOptions},
     sync::Mutex,
     time,
-    wire::Head,
 };
 use std::{
     convert::Infallible,
@@ -47,7 +46,8 @@ pub(in crate::informer) struct Keeper {
     listed_millis: Mutex<Option<u64>>,
     monitor: Arc<Monitor>,
     data: Mutex<Option<Data>>,
-    origin: Mutex<Origin>,
+    /// Until a server has confirmed the objects, nothing more can be said of them than their file did.
+    inherited: Mutex<Option<Notes>>,
     /// Whoever works on the file holds this lock, until the work has really ended.
     file: Arc<tokio::sync::Mutex<FileState>>,
 }
@@ -61,15 +61,6 @@ struct Data {
     noted_at: Instant,
     is_from_disk: bool,
     changes: u64,
-}
-
-/// What the notes of the next file are made from.
-enum Origin {
-    /// No server has confirmed the objects, so nothing more can be said of them than their file did.
-    Disk(Notes),
-    Server {
-        last_delete: Option<(String, String)>,
-    },
 }
 
 #[derive(Default)]
@@ -108,7 +99,7 @@ impl Saved {
     fn is_as_good_as(&self, data: Data, objects: usize, notes: &Notes) -> bool {
         let in_this_run = data.noted_at.duration_since(self.data.noted_at);
         let overstated_age = in_this_run.max(data.confirmed.saturating_sub(self.data.confirmed));
-        let essence = |notes: &Notes| Notes { last_delete: None, listed_millis: None, ..notes.clone() };
+        let essence = |notes: &Notes| Notes { listed_millis: None, ..notes.clone() };
         (self.data.changes, self.objects, essence(&self.notes)) == (data.changes, objects, essence(notes))
             && overstated_age < MAX_OVERSTATED_AGE
     }
@@ -151,7 +142,7 @@ impl Keeper {
             options,
             monitor,
             data: Mutex::default(),
-            origin: Mutex::new(Origin::Server { last_delete: None }),
+            inherited: Mutex::default(),
             file: Arc::default(),
         })
     }
@@ -163,7 +154,7 @@ impl Keeper {
     /// Call it as a snapshot from the server is committed, for whoever the commit wakes.
     pub fn expect_snapshot(&self) {
         self.data.lock().get_or_insert_with(|| Data::fresh(0)).is_from_disk = false;
-        *self.origin.lock() = Origin::Server { last_delete: None };
+        *self.inherited.lock() = None;
     }
 
     /// Call it once a whole list has been committed.
@@ -176,23 +167,11 @@ impl Keeper {
         wall_clock().checked_sub(Duration::from_millis((*self.listed_millis.lock())?))
     }
 
-    /// Call it before a delete is applied.
-    pub fn note_delete(&self, head: &Head) {
-        if self.is_metered
-            && let Origin::Server { last_delete } = &mut *self.origin.lock()
-        {
-            *last_delete = Some((head.version().to_owned(), head.uid().to_owned()));
-        }
-    }
-
     /// Call it after applying anything that shows the cache to be in step with the server.
     pub fn note_confirmed(&self, is_change: bool) {
         if let Some(data) = &mut *self.data.lock() {
             if data.is_from_disk {
-                let origin = &mut *self.origin.lock();
-                if let Origin::Disk(notes) = origin {
-                    *origin = Origin::Server { last_delete: notes.last_delete.take() };
-                }
+                *self.inherited.lock() = None;
             }
             *data = Data::fresh(data.changes + u64::from(is_change));
         }
@@ -202,7 +181,7 @@ impl Keeper {
         let mut file = self.file.lock().await;
         let confirmed = Duration::from_millis(header.confirmed_millis);
         let data = Data { confirmed, noted_at: Instant::now(), is_from_disk: true, changes: 0 };
-        *self.origin.lock() = Origin::Disk(notes.clone());
+        *self.inherited.lock() = Some(notes.clone());
         *self.listed_millis.lock() = notes.listed_millis;
         (*self.data.lock(), file.saved) = (Some(data), Some(Saved { data, objects, notes }));
     }
@@ -214,16 +193,15 @@ impl Keeper {
 
     /// Read them after the cache: a key becomes stale before the cache's version moves past it.
     fn notes(&self) -> Notes {
-        let last_delete = match &*self.origin.lock() {
-            Origin::Disk(notes) => return notes.clone(),
-            Origin::Server { last_delete } => last_delete.clone(),
-        };
+        if let Some(notes) = &*self.inherited.lock() {
+            return notes.clone();
+        }
         let stale = || self.monitor.read(|condition| condition.stale.keys().cloned().collect());
         // A stale key keeps what older code made of it, so a code version does not hold without them either.
         let code_version = self.options.code_version.clone();
         let stale = if self.is_metered || code_version.is_some() { stale() } else { Vec::new() };
         let listed_millis = self.listed_millis.lock().filter(|_| self.is_metered);
-        Notes { code_version, last_delete, listed_millis, is_resumable: self.is_metered, stale }
+        Notes { code_version, listed_millis, is_resumable: self.is_metered, stale }
     }
 
     pub fn disk_age(&self) -> Option<Duration> {

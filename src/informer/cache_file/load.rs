@@ -38,19 +38,9 @@ impl Survey {
         }
     }
 
-    /// The last change that is known to have happened up to `saved_version`.
-    fn witness(&self, notes: &Notes, saved_version: &str) -> Option<Witness> {
-        let write = self.newest.as_ref().map(|newest| Witness {
-            version: newest.version().to_owned(),
-            uid: newest.uid().into_owned(),
-            is_delete: false,
-        });
-        let delete = notes.last_delete.clone().map(|(version, uid)| Witness { version, uid, is_delete: true });
-        let is_last = |delete: &Witness| {
-            !is_later(&delete.version, saved_version)
-                && write.as_ref().is_none_or(|write| is_later(&delete.version, &write.version))
-        };
-        delete.filter(is_last).or(write)
+    fn witness(&self) -> Option<Witness> {
+        let newest = self.newest.as_ref()?;
+        Some(Witness { version: newest.version().to_owned(), uid: newest.uid().into_owned() })
     }
 }
 
@@ -84,7 +74,7 @@ impl Mirror {
         // A watch would never bring a refused version again, while a list of metadata shows it as changed.
         let can_resume = notes.is_resumable && self.staged_stale.is_empty();
         let version = header.resource_version.clone();
-        let witness = survey.witness(&notes, &version).filter(|_| can_resume);
+        let witness = survey.witness().filter(|_| can_resume);
         survey.newest.iter().for_each(|object| self.driver.note_namespace(object.namespace()));
         let is_trusted = keeper.is_metered && keeper.has_same_code(&notes);
         keeper.note_loaded(&header, notes, survey.objects).await;

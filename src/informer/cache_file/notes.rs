@@ -6,7 +6,6 @@ use super::binding::Binding;
 
 pub(super) const PREFIX: &str = "writer.";
 const CODE_VERSION: &str = "writer.codeVersion";
-const LAST_DELETE: &str = "writer.lastDelete";
 const LISTED_AT: &str = "writer.listedAt";
 const RESUMABLE: &str = "writer.resumable";
 const STALE: &str = "writer.stale";
@@ -15,8 +14,6 @@ const STALE: &str = "writer.stale";
 pub(super) struct Notes {
     /// The user's name for the transforms and the key function that made the objects.
     pub code_version: Option<String>,
-    /// The resourceVersion and the UID of the last delete that was applied, if one was since the last snapshot.
-    pub last_delete: Option<(String, String)>,
     /// When the objects last came in a whole list, in milliseconds since the Unix epoch.
     pub listed_millis: Option<u64>,
     /// The writer has noted every stale key, so that the rest is complete for the file's resourceVersion.
@@ -31,7 +28,6 @@ impl Notes {
         for (name, value) in binding.0.extract_if(.., |(name, _)| name.starts_with(PREFIX)) {
             match &*name {
                 CODE_VERSION => notes.code_version = Some(value),
-                LAST_DELETE => notes.last_delete = value.split_once(' ').map(|(at, uid)| (at.into(), uid.into())),
                 LISTED_AT => notes.listed_millis = value.parse().ok(),
                 RESUMABLE => notes.is_resumable = true,
                 STALE => notes.stale.push(value),
@@ -44,7 +40,6 @@ impl Notes {
     pub fn add_to(&self, binding: &mut Binding) {
         let mut add = |name: &str, value: String| binding.0.push((name.to_owned(), value));
         self.code_version.iter().for_each(|version| add(CODE_VERSION, version.clone()));
-        self.last_delete.iter().for_each(|(version, uid)| add(LAST_DELETE, format!("{version} {uid}")));
         self.listed_millis.iter().for_each(|millis| add(LISTED_AT, millis.to_string()));
         if self.is_resumable {
             add(RESUMABLE, "true".into());

@@ -1,9 +1,11 @@
 //! The machine's part in going on from objects that an earlier run saved, with no list.
 //!
 //! A server has no name for its history, and takes a watch from any version without a word. So the watch starts just
-//! before the last change that the earlier run knew of, its *witness*, and that change must come again. Another
+//! before the newest object that was saved, its *witness*, and that write must come again, byte for byte. Another
 //! cluster, or a server restored to before the witness, sends something else or nothing. One that was restored to a
 //! later point has been restarted, and its cache of the resource answers 410. Every doubt ends in a relist.
+//!
+//! A later delete would make for a shorter replay, but is no proof: a restored cluster is likely to repeat it.
 
 use super::{Machine, Severity, Stage, sizes::Sizes, watchdog::Watchdog, watching::Recovery};
 use crate::{
@@ -26,16 +28,15 @@ pub(crate) struct Inheritance {
     pub objects: u64,
     pub sizes: Sizes,
     pub whole_list_age: Option<Duration>,
-    /// The version that the objects are complete for, and the last change up to it. Without it they are relisted.
+    /// The version that the objects are complete for, and the newest of them. Without it they are relisted.
     pub resume_at: Option<(String, Witness)>,
 }
 
-/// One change in a server's history.
+/// One write in a server's history.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Witness {
     pub version: String,
     pub uid: String,
-    pub is_delete: bool,
 }
 
 /// The stretch of history from the witness to the saved version, while it is being read again.
@@ -92,11 +93,12 @@ impl Machine {
     /// Holds a replayed event against what the receiver has of its object. Returns whether it is news after all.
     pub fn handle_replayed(&mut self, kind: EventType, head: &Head, held: Held) -> bool {
         let Some(Replay { witness, is_proven, was_proven, .. }) = &mut self.replay else { return false };
-        let is_delete = kind == EventType::Deleted;
-        match (is_delete, held) {
-            (false, Held::ThisVersion) | (true, Held::Nothing) => {
-                *is_proven |=
-                    (head.version(), head.uid(), is_delete) == (&witness.version, &witness.uid, witness.is_delete);
+        match (kind == EventType::Deleted, held) {
+            // An object that came and went after the witness.
+            (false, Held::Nothing) if *is_proven => self.handle_progress(),
+            (true, Held::Nothing) => self.handle_progress(),
+            (false, Held::ThisVersion) => {
+                *is_proven |= (head.version(), head.uid()) == (&witness.version, &witness.uid);
                 if *is_proven && !std::mem::replace(was_proven, true) {
                     self.outputs.push_back(super::Output::Count(Sort::Resumed));
                     self.notify(Notice::Bookmark { version: self.position.version().to_owned() });
@@ -137,7 +139,7 @@ impl Machine {
     }
 
     pub(super) fn doubt_history(&mut self) {
-        tracing::debug!("relisting, because the server's history does not show the last change that was saved");
+        tracing::debug!("relisting, because the server's history does not show the newest object that was saved");
         self.close();
         self.require_latest();
     }

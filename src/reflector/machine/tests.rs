@@ -265,7 +265,7 @@ fn what_a_restart_from_a_file_begins_with() {
     for (age, is_uncached, expected) in cases {
         let options = WatchOptions::new().metered(true).relist_every(hours(24));
         let mut machine = Machine::new(options, is_uncached, fastrand::Rng::with_seed(1));
-        let resume_at = Some(("7".into(), Witness { version: "7".into(), uid: "u".into(), is_delete: false }));
+        let resume_at = Some(("7".into(), Witness { version: "7".into(), uid: "u".into() }));
         machine.inherit(Inheritance {
             objects: 1,
             sizes: Default::default(),

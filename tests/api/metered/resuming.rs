@@ -90,6 +90,33 @@ async fn a_restore_that_has_passed_the_saved_version_is_noticed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_restored_server_that_repeats_the_last_delete_is_noticed() {
+    let site = Site::new();
+    let backup = site.server.checkpoint();
+    let write_and_delete = |server: &ApiServer, name| {
+        put(server, name, "second");
+        delete(server, "n9");
+    };
+    save(&site, site.saving(), |server| write_and_delete(server, "n1")).await;
+    site.server.restore(&backup);
+    write_and_delete(&site.server, "n2");
+    site.assert_mirrored_by(&site.start(site.saving()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn objects_that_came_and_went_after_the_newest_do_not_prevent_resuming() {
+    let site = Site::new();
+    save(&site, site.saving(), |server| {
+        ["first", "second"].iter().for_each(|value| put(server, "visitor", value));
+        delete(server, "visitor");
+    })
+    .await;
+    let informer = site.start(site.saving()).await;
+    site.assert_mirrored_by(&informer);
+    assert_eq!(snapshots(&informer), [0, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stop_between_deletes_that_share_a_version_loses_none() {
     let site = Site::new();
     let informer = site.start(site.saving()).await;
