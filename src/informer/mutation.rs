@@ -179,7 +179,8 @@ impl<K> MutationCache<K> {
     /// Records the object that the server returned for a write, unless a later version is already known.
     ///
     /// It goes through the informer's key function, pruning and transforms, but is not checked against its selectors.
-    /// A write that removes the last finalizer of an object that is being deleted counts as its [deletion](Self::deletion).
+    /// A write that removes the last finalizer of an object that is being deleted counts as its
+    /// [deletion](Self::deletion).
     ///
     /// # Errors
     ///
@@ -195,7 +196,8 @@ impl<K> MutationCache<K> {
     /// Records that you have deleted an object, which hides it until the cache has caught up.
     ///
     /// Pass the object that the server returned or, if it returned a `Status`, any version of the one that you deleted.
-    /// An object that finalizers or a grace period keep alive is recorded as a [write](Self::mutation), and stays visible.
+    /// An object that finalizers or a grace period keep alive is recorded as a [write](Self::mutation), and stays
+    /// visible.
     ///
     /// # Errors
     ///

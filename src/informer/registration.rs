@@ -217,8 +217,8 @@ impl Registration {
         if self.has_synced() { Ok(()) } else { Err(Error::stopped()) }
     }
 
-    /// Waits until the handler has returned from its calls for everything that is in the cache at the first poll, or for
-    /// a later state of it. It is cancel safe. Awaited from one of the handler's callbacks, it never ends.
+    /// Waits until the handler has returned from its calls for everything that is in the cache at the first poll, or
+    /// for a later state of it. It is cancel safe. Awaited from one of the handler's callbacks, it never ends.
     ///
     /// After [`Informer::wait_for_version`], that includes the write with that version.
     ///

@@ -12,8 +12,8 @@ use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
 impl<K> Informer<K> {
-    /// Waits until [`Health::is_current`]: the informer has a snapshot from the server, nothing has failed since, and no
-    /// object is stale. It is cancel safe.
+    /// Waits until [`Health::is_current`]: the informer has a snapshot from the server, nothing has failed since, and
+    /// no object is stale. It is cancel safe.
     ///
     /// Unlike a sync, this can be lost again. Data from a [`CacheFile`](crate::CacheFile) does not count.
     ///
@@ -45,7 +45,8 @@ impl<K> Informer<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`] if the version is not a number, and [`ErrorKind::Stopped`] if the informer stops first.
+    /// [`ErrorKind::InvalidInput`] if the version is not a number, and [`ErrorKind::Stopped`] if the informer stops
+    /// first.
     pub async fn wait_for_version(&self, resource_version: &str) -> Result<(), Error> {
         if compare_versions(resource_version, resource_version).is_none() {
             let message = format!("{resource_version:?} is not a resourceVersion that can be waited for");

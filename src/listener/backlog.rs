@@ -11,8 +11,8 @@
 //! 2. It does not, and there is no gap: one is made from the view as it was just before, with no target.
 //! 3. It does not, and there is a gap: that loses its target, and the changes after it are dropped.
 //!
-//! While the gap has no target, changes are only counted. The listener takes the view as it is then for a target when it
-//! gets there, so a stalled listener holds its queue and one snapshot.
+//! While the gap has no target, changes are only counted. The listener takes the view as it is then for a target when
+//! it gets there, so a stalled listener holds its queue and one snapshot.
 
 use super::{change::Change, members::Members};
 use crate::store::{Chunk, Entry, Slots};
@@ -46,7 +46,8 @@ pub(super) struct Target {
 /// What a listener must know of a gap, besides its target. It takes this whenever it turns to a new target.
 #[derive(Default)]
 pub(super) struct Briefing {
-    /// Slots whose object left the view among the dropped changes. They spare a search of the whole store for deletions.
+    /// Slots whose object left the view among the dropped changes. They spare a search of the whole store for
+    /// deletions.
     pub vacated: BTreeSet<u32>,
     /// A snapshot has come, so any slot may have been vacated.
     pub has_snapshot: bool,

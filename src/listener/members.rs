@@ -1,9 +1,9 @@
 //! The part of the store that a listener with a filter sees. Its gaps are cut from this, and not from the whole store,
 //! so it holds nothing outside its view.
 //!
-//! Running the filter over a large store takes long, so it is done a chunk at a time: by the listener as it reads, or by
-//! the publisher just before it changes that chunk. A chunk that has yet to be judged is therefore, in the store, still
-//! as it was when the listener was made.
+//! Running the filter over a large store takes long, so it is done a chunk at a time: by the listener as it reads, or
+//! by the publisher just before it changes that chunk. A chunk that has yet to be judged is therefore, in the store,
+//! still as it was when the listener was made.
 
 use crate::store::{Chunk, Slots};
 use std::sync::Arc;

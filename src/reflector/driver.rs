@@ -34,7 +34,8 @@ pub(crate) struct Driver {
     pulse: Arc<Pulse>,
     /// Made at the first wait, since that needs a runtime.
     timer: Option<Pin<Box<Sleep>>>,
-    /// When the latest bytes came. The objects in them count as having come then, which spares each a look at the clock.
+    /// When the latest bytes came. The objects in them count as having come then, which spares each a look at the
+    /// clock.
     read_at: Duration,
     /// If the request in flight is the restore check, whether it is a consistent read.
     check: Option<bool>,

@@ -207,8 +207,8 @@ impl<K> Store<K> {
     /// Keeps `function`'s value for each object, and computes it again only when something within `paths` changes.
     ///
     /// The value must depend on nothing but those paths and the object's name, namespace and UID. If it reads more, it
-    /// goes stale. The function runs on the watch and must not block. If it panics, that is reported, and the object has
-    /// no value until its next version or relist.
+    /// goes stale. The function runs on the watch and must not block. If it panics, that is reported, and the object
+    /// has no value until its next version or relist.
     ///
     /// The objects that are already there are computed by this future, a little at a time, while readers and the watch
     /// go on. It does not wait for a sync, and needs no particular executor.

@@ -14,8 +14,8 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(10);
 const OVERDUE_AFTER_TAKES: u64 = 1000;
 /// ...and then one take in this many goes to it, whatever its priority.
 const TAKES_PER_OVERDUE_KEY: u64 = 5;
-/// Timers that are due become ready keys only this far ahead of the workers, and a few at a time beyond that. So a great
-/// many that fall due together are spread over the calls that take them.
+/// Timers that are due become ready keys only this far ahead of the workers, and a few at a time beyond that. So a
+/// great many that fall due together are spread over the calls that take them.
 const READY_AHEAD: usize = 1024;
 const MIN_TIMERS_PER_CALL: usize = 4;
 

@@ -17,8 +17,8 @@ pub const LOW_PRIORITY: i32 = -100;
 
 /// A queue of keys that need work. Clones are handles to the same queue.
 ///
-/// Keys come out by priority, then in order of arrival. No key starves: once the oldest has waited 10 s, or 1,000 others
-/// have been taken, every fifth take goes to it.
+/// Keys come out by priority, then in order of arrival. No key starves: once the oldest has waited 10 s, or 1,000
+/// others have been taken, every fifth take goes to it.
 ///
 /// The queue has no task of its own: whoever waits in
 /// [`get`](Self::get) also waits for the next delayed key, on tokio's clock. A key's `Hash`, `Eq`, `Clone` and `Drop`

@@ -110,8 +110,8 @@ impl<K: Resource + 'static> DynamicSet<K> {
     }
 }
 
-/// The holds of objects that a relist or a catch-up has found deleted. Those come before its adds, so the holds are kept
-/// until it ends: the Secret of a Pod that was replaced during an outage must not leave in between.
+/// The holds of objects that a relist or a catch-up has found deleted. Those come before its adds, so the holds are
+/// kept until it ends: the Secret of a Pod that was replaced during an outage must not leave in between.
 struct Parting<K> {
     this_lap: Vec<Vec<Hold<K>>>,
     last_lap: Vec<Vec<Hold<K>>>,

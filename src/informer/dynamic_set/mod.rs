@@ -34,10 +34,10 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 /// Namespaces, single objects or kinds that come and go, behind one view. Made by [`InformerFactory::dynamic_set`].
 ///
-/// Each member is an informer of the factory, with a watch of its own, and stays for as long as it has a [`Hold`]. A set
-/// with no members mirrors nothing. To read what no member covers is an error, and so is to read a member that has not
-/// synced or that was stopped from outside. Each member is consistent in itself, but there is no order between them.
-/// Clones are handles to the same set.
+/// Each member is an informer of the factory, with a watch of its own, and stays for as long as it has a [`Hold`]. A
+/// set with no members mirrors nothing. To read what no member covers is an error, and so is to read a member that has
+/// not synced or that was stopped from outside. Each member is consistent in itself, but there is no order between
+/// them. Clones are handles to the same set.
 ///
 /// ```
 /// # use kube_informer::{Collection, InformerFactory, testing::ApiServer};
@@ -136,7 +136,8 @@ impl<K> DynamicSet<K> {
     ///
     /// # Errors
     ///
-    /// As for [`informer_covering`](Self::informer_covering), and [`ErrorKind::InvalidInput`] if several kinds cover the key.
+    /// As for [`informer_covering`](Self::informer_covering), and [`ErrorKind::InvalidInput`] if several kinds cover
+    /// the key.
     pub fn get(&self, key: &str) -> Result<Option<Object<K>>, Error> {
         Ok(self.covering(None, key)?.store().get(key))
     }
@@ -267,8 +268,8 @@ impl<K: 'static> DynamicSet<K> {
     ///
     /// A member that joins gives an add for each object. One that leaves gives a [tombstone](Event::Deleted) for each
     /// object that this stream has been given, though the object may still exist. Only the members of this moment give
-    /// initial adds, and [`Event::Synced`] comes once, when they have synced or left. A shutdown of the factory gives no
-    /// deletes, and ends the stream.
+    /// initial adds, and [`Event::Synced`] comes once, when they have synced or left. A shutdown of the factory gives
+    /// no deletes, and ends the stream.
     pub fn subscribe(&self) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K> {
         self.subscribe_with(ListenerOptions::new())
     }

@@ -179,8 +179,8 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// The running member with this identity. One that caches other contents than `request` asks for is an error, and so
-    /// is one that would drop a setting, if `is_strict`.
+    /// The running member with this identity. One that caches other contents than `request` asks for is an error, and
+    /// so is one that would drop a setting, if `is_strict`.
     pub fn find(
         &mut self,
         identity: &Identity,

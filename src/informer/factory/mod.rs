@@ -184,8 +184,8 @@ impl InformerFactory {
 
     /// Waits until every informer that has been started so far has synced, or has been removed. It is cancel safe.
     ///
-    /// Before [`start`](Self::start) there are none. One that was asked for after the last `start` is warned of, and not
-    /// waited for. Nor are handlers.
+    /// Before [`start`](Self::start) there are none. One that was asked for after the last `start` is warned of, and
+    /// not waited for. Nor are handlers.
     ///
     /// # Errors
     ///

@@ -71,8 +71,8 @@ where
     /// A controller that watches `main_api` into a store of its own, and reconciles each object that is listed, added
     /// or changed. It keeps the bytes that the server sent, so `K` need not be `Serialize`.
     ///
-    /// Nothing is decoded until a reconcile starts. An object that then does not decode is logged, and is a `QueueError`
-    /// that names it. Reads of the [`store`](Self::store) leave it out.
+    /// Nothing is decoded until a reconcile starts. An object that then does not decode is logged, and is a
+    /// `QueueError` that names it. Reads of the [`store`](Self::store) leave it out.
     #[must_use]
     pub fn new(main_api: Api<K>, wc: watcher::Config) -> Self
     where
@@ -231,7 +231,8 @@ where
     ///
     /// # Errors
     ///
-    /// Items are as for [`applier`](super::applier). An error of a watch is a `QueueError`, and does not end the stream.
+    /// Items are as for [`applier`](super::applier). An error of a watch is a `QueueError`, and does not end the
+    /// stream.
     pub fn run<ReconcilerFut, Ctx>(
         self,
         mut reconciler: impl FnMut(Arc<K>, Arc<Ctx>) -> ReconcilerFut,
