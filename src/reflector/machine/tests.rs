@@ -182,6 +182,7 @@ fn what_follows_a_first_streaming_list() {
         (&[Headers, Event(EventType::Deleted, "3")], "list/500"),
         (&[Headers, Objects(2, 0), CUT, Headers, Objects(2, 0), CUT], "ROUTINE wait stream ROUTINE wait list/500"),
         (&[Headers, Objects(200, 100), CLOSE], "test list/40"),
+        (&[Headers, Objects(200, 100), Marker("7"), CLOSE], "test SYNCED watch@7"),
         (&[Headers, Objects(60, 30), CUT], "test ROUTINE wait list/30"),
     ]);
 }

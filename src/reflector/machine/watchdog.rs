@@ -45,6 +45,8 @@ pub(super) enum Alarm {
 pub(super) struct Watchdog {
     body: Body,
     began_at: Duration,
+    /// A streaming list has taken all the time that the server allows, so the watch after it ends at once.
+    pub snapshot_used_timeout: bool,
     /// How long the server was asked to keep the watch open.
     timeout: Duration,
     /// The user's `response_timeout`. Like the defaults, it is multiplied by `leniency`.
@@ -85,6 +87,7 @@ impl Watchdog {
         Self {
             body,
             began_at: now,
+            snapshot_used_timeout: false,
             timeout,
             custom,
             leniency,
@@ -106,6 +109,7 @@ impl Watchdog {
 
     /// The end marker of a streaming list has come, and the same response goes on as the watch.
     pub fn note_end_marker(&mut self, now: Duration) {
+        self.snapshot_used_timeout = self.is_at_timeout(now) && self.age(now) >= SECOND;
         (self.body, self.began_at, self.max_waited) = (Body::Watch, now, FOREVER);
     }
 

@@ -256,7 +256,8 @@ impl Machine {
         let was_still_repeating = self.position.is_stepped_back()
             && !is_clean
             && (watchdog.is_mid_value() || watchdog.silence(now) < SHORT_WATCH);
-        let is_fruitless = !has_advanced && (watchdog.age(now) < SHORT_WATCH || was_still_repeating);
+        let is_too_short = watchdog.age(now) < SHORT_WATCH && !(is_clean && watchdog.snapshot_used_timeout);
+        let is_fruitless = !has_advanced && (is_too_short || was_still_repeating);
         self.position.note_end(is_clean.then(|| watchdog.silence(now)));
         self.watches.fruitless = if is_fruitless { self.watches.fruitless.saturating_add(1) } else { 0 };
 

@@ -15,13 +15,17 @@ fn is_fetch(request: &LoggedRequest) -> bool {
     request.param("resourceVersionMatch") == Some("Exact")
 }
 
-/// Without a wait, there is at most one chain of fallbacks, and one reconnection for each provocation.
+/// Without a wait, there is at most one chain of fallbacks, and one reconnection for each provocation and for each
+/// watch that has got further than the one before it.
 pub fn check_bursts(requests: &[LoggedRequest], provocations: &[Instant]) {
     let requests: Vec<_> =
         requests.iter().filter(|request| request.kind != RequestKind::ContinuedList && !is_fetch(request)).collect();
     for burst in requests.chunk_by(|a, b| b.at - a.at < FIRST_WAIT) {
         let span = burst[0].at..=burst[burst.len() - 1].at;
-        let allowed = 8 + 3 * provocations.iter().filter(|at| span.contains(at)).count();
+        let watches = burst.iter().filter(|request| request.kind == RequestKind::Watch);
+        let versions: Vec<u64> = watches.filter_map(|watch| watch.param("resourceVersion")?.parse().ok()).collect();
+        let advances = versions.windows(2).filter(|pair| pair[0] < pair[1]).count();
+        let allowed = 8 + 3 * (advances + provocations.iter().filter(|at| span.contains(at)).count());
         assert!(burst.len() <= allowed, "too many requests without a wait: {burst:?}");
     }
 }

@@ -88,7 +88,7 @@ pub async fn run(subject: Subject, is_metered: bool, seed: u64) {
         assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
         let health = informer.health();
         let is_held_back = (world.link.block.is_some() || world.may_lag) && health.state == State::Slow;
-        assert!(health.is_current() || is_held_back, "{health:?}");
+        assert!(health.is_current() || is_held_back, "{}", world.describe());
         let (stats, may_pin) = (informer.stats(), world.readers.iter().map(Reader::may_pin).sum());
         assert!(stats.versions - stats.objects <= may_pin, "{stats:?}, though {may_pin} may be pinned");
         informer.shutdown().await;
