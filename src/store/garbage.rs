@@ -24,7 +24,10 @@ impl Garbage {
         let mut freed = 0;
         while let Some(items) = self.0.last_mut() {
             match items.next() {
-                Some(weight) if freed + weight >= FREED_PER_TURN => return true,
+                Some(weight) if freed + weight >= FREED_PER_TURN => {
+                    let_allocator_catch_up();
+                    return true;
+                }
                 Some(weight) => freed += weight,
                 None => drop(self.0.pop()),
             }
@@ -32,4 +35,10 @@ impl Garbage {
         self.0.shrink_to_fit();
         false
     }
+}
+
+/// glibc puts off merging small free blocks until the next large request, and then merges them all: for a large store,
+/// tens of milliseconds in one poll. A large request in each turn spreads that work too.
+fn let_allocator_catch_up() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4096)));
 }

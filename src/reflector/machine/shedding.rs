@@ -7,7 +7,9 @@ use super::{Machine, position::is_place, watching::QUIET_TIME};
 use std::time::Duration;
 
 /// A server keeps at least 75 s of history, so a version that was current this long ago can surely be watched from.
-const FRESH_TIME: Duration = Duration::from_secs(20);
+const FRESH_TIME: Duration = Duration::from_secs(30);
+/// The extra request stays out of the burst of a start or a relist, and a program that is soon done never makes it.
+const DELAY: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub(super) struct Shedding {
@@ -51,7 +53,8 @@ impl Machine {
             && self.watches.recovery.is_none()
             && is_place(self.position.version())
             && !self.watches.list_had_no_version;
-        Some(self.watchdog.as_ref().filter(|_| is_settled)?.quiet_since()? + QUIET_TIME)
+        let quiet_at = self.watchdog.as_ref().filter(|_| is_settled)?.quiet_since()? + QUIET_TIME;
+        Some(quiet_at.max(self.shedding.fresh_at + DELAY))
     }
 
     pub(super) fn shed(&mut self, now: Duration) {

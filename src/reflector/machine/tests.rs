@@ -242,14 +242,15 @@ fn what_follows_a_check() {
 
 #[test]
 fn what_follows_a_large_snapshot() {
-    const AGAIN: &[Act] = &[Headers, Large, Marker("9"), Marker("10"), Silence(10)];
+    const AGAIN: &[Act] = &[Headers, Large, Marker("9"), Marker("10"), Silence(40)];
     #[rustfmt::skip]
     check(WatchOptions::new(), &[Headers, Large], &[
-        (&[Marker("7"), Silence(10), Headers, Silence(90)], "SYNCED (250ms) watch@7"),
-        (&[Marker("7"), Fragment, Silence(10)], "SYNCED"),
-        (&[Marker("0"), Silence(10)], "SYNCED"),
-        (&[Objects(30, 30), Marker("7"), Silence(50), Marker("8"), Silence(1)], "test SYNCED (250ms) watch@8"),
-        (&[&[Marker("7"), Silence(1), Status(Class::Expired)], AGAIN].concat(), "SYNCED (250ms) watch@7 ERROR wait stream@7 SYNCED"),
+        (&[Marker("7"), Silence(20), Headers, Silence(90)], "SYNCED (15s) watch@7"),
+        (&[Objects(20, 20), Marker("7"), Silence(1)], "test SYNCED (250ms) watch@7"),
+        (&[Marker("7"), Fragment, Silence(20)], "SYNCED"),
+        (&[Marker("0"), Silence(20)], "SYNCED"),
+        (&[Objects(40, 40), Marker("7"), Silence(20), Marker("8"), Silence(20)], "test SYNCED (15s) watch@8"),
+        (&[&[Marker("7"), Silence(20), Status(Class::Expired)], AGAIN].concat(), "SYNCED (15s) watch@7 ERROR wait stream@7 SYNCED"),
     ]);
 }
 

@@ -23,6 +23,10 @@ use std::{
     task::{Poll, ready},
 };
 
+/// kube's runner starts every reconcile that is due in one go, and each has its object decoded. So the objects of a
+/// snapshot are requested a few at a time, and quick reconciles end before the rest begin.
+const REQUESTS_PER_TURN: usize = 16;
+
 /// Fills the writer's store, and requests each object so that its reconcile finds the version that was received.
 pub(super) fn watched<K: Resource<DynamicType: Clone> + 'static>(
     api: Api<K>,
@@ -32,10 +36,15 @@ pub(super) fn watched<K: Resource<DynamicType: Clone> + 'static>(
 ) -> impl Stream<Item = Trigger<K>> + Send {
     let reader = Interning { cache: writer.as_reader().cache().clone(), interner: Interner::new(), latest: None };
     let mut events = Box::pin(watcher::events(Source::new(api), watcher::options(config), reader));
-    let (mut has_synced, mut relisted) = (false, None);
+    let (mut relisted, mut in_this_turn) = (None, 0);
     stream::poll_fn(move |cx| {
         loop {
+            if in_this_turn == REQUESTS_PER_TURN {
+                in_this_turn = 0;
+                return crate::time::end_turn(cx);
+            }
             if let Some(request) = relisted.as_mut().and_then(Iterator::next) {
+                in_this_turn += 1;
                 return Poll::Ready(Some(Ok(request)));
             }
             relisted = None;
@@ -44,15 +53,10 @@ pub(super) fn watched<K: Resource<DynamicType: Clone> + 'static>(
             writer.apply_interned(&event);
             match event {
                 Event::Apply(object) => return Poll::Ready(Some(Ok(updated(&object, dyntype.clone())))),
-                // Nothing is reconciled before the first snapshot is complete, so these need not wait for that. All at
-                // once, they would grow the scheduler's tables, which never shrink.
-                Event::InitApply(object) if !has_synced => {
-                    return Poll::Ready(Some(Ok(updated(&object, dyntype.clone()))));
-                }
-                Event::InitDone if std::mem::replace(&mut has_synced, true) => {
+                Event::InitDone => {
                     relisted = Some(everything(&writer.as_reader(), dyntype.clone(), ReconcileReason::ObjectUpdated));
                 }
-                Event::Init | Event::InitApply(_) | Event::InitDone | Event::Delete(_) => {}
+                Event::Init | Event::InitApply(_) | Event::Delete(_) => {}
             }
         }
     })
