@@ -11,7 +11,6 @@ use kube_informer::{
 use serde::Deserialize;
 use std::{
     cell::{LazyCell, RefCell},
-    collections::BTreeMap,
     hint::black_box,
     time::{Duration, Instant},
 };
@@ -43,7 +42,15 @@ struct Spec {
 struct Status {
     phase: Option<String>,
     conditions: Vec<Condition>,
-    allocatable: BTreeMap<String, String>,
+    allocatable: Allocatable,
+}
+
+/// Not a map, whose one tree node would take more room than all the rest.
+#[derive(Deserialize)]
+struct Allocatable {
+    cpu: String,
+    memory: String,
+    pods: String,
 }
 
 #[derive(Deserialize)]
@@ -65,18 +72,22 @@ fn read_summary(Summary { metadata, spec, status }: &Summary) -> usize {
         + usize::from(spec.unschedulable == Some(true))
         + status.phase.as_ref().map_or(0, String::len)
         + status.conditions.iter().map(|condition| condition.r#type.len() + condition.status.len()).sum::<usize>()
-        + status.allocatable.values().map(String::len).sum::<usize>()
+        + [&status.allocatable.cpu, &status.allocatable.memory, &status.allocatable.pods]
+            .map(String::len)
+            .iter()
+            .sum::<usize>()
 }
 
 fn read_node(node: &Node) -> Option<usize> {
     let (spec, status) = (node.spec.as_ref()?, node.status.as_ref()?);
+    let amount_len = |name| Some(status.allocatable.as_ref()?.get(name)?.0.len());
     let conditions = status.conditions.iter().flatten();
     Some(
         node.metadata.name.as_ref()?.len()
             + usize::from(spec.unschedulable == Some(true))
             + status.phase.as_ref().map_or(0, String::len)
             + conditions.map(|condition| condition.type_.len() + condition.status.len()).sum::<usize>()
-            + status.allocatable.iter().flatten().map(|(_, amount)| amount.0.len()).sum::<usize>(),
+            + ["cpu", "memory", "pods"].into_iter().map(amount_len).sum::<Option<usize>>()?,
     )
 }
 
