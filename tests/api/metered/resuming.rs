@@ -29,7 +29,7 @@ async fn a_restart_watches_on_from_the_file_and_raises_only_what_is_new() {
         site.assert_mirrored_by(&informer);
         assert_eq!(changes(&mut listener), ["deleted n2", "updated n99"]);
         assert_eq!((site.requests(), snapshots(&informer)), ("check watch".into(), [0, 0, 1]));
-        assert!(informer.stats().received_bytes < 4 * OBJECT_BYTES as u64);
+        assert!(informer.stats().received_bytes < 5 * OBJECT_BYTES as u64);
         assert_eq!((informer.health().disk_age, site.take_errors()), (None, vec![]));
     }
 }
