@@ -107,7 +107,8 @@ async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
         assert_eq!(rig.requests(), "watch@4", "{fault:?}");
         assert_eq!(rig.names(), ["a", "b", "c"]);
 
-        pass(1.0).await;
+        // The first backoff ends by 1.6 s, and a resumed watch is current after a quarter of a second of quiet.
+        pass(1.2).await;
         assert_eq!((&*rig.requests(), rig.error_kinds()), (then, vec![kind]), "{fault:?}");
         assert!(rig.informer().health().is_current(), "{fault:?}");
     }
