@@ -30,7 +30,7 @@ impl InformerFactory {
 
     /// Stops everything, in order, and waits for it. It may be called again, and from several tasks.
     ///
-    /// 1. Every informer stops, as in [`Informer::shutdown`]. The caches stay readable.
+    /// 1. Every informer stops, as in [`Informer::shutdown`](crate::Informer::shutdown). The caches stay readable.
     /// 2. Callbacks in progress finish, and may still add keys.
     /// 3. Every [attached](Self::attach) queue is [drained](WorkQueue::shut_down_with_drain), down to the last key in
     ///    progress. Its workers must keep running meanwhile.
@@ -78,7 +78,7 @@ impl InformerFactory {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Timeout`], naming the handlers, queues and keys that had not finished.
+    /// [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), naming the handlers, queues and keys that had not finished.
     ///
     /// # Cancel safety
     ///
