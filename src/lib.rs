@@ -64,6 +64,7 @@ mod listener;
 #[cfg(test)]
 mod model_checks;
 mod object;
+mod origin;
 pub mod reflector;
 #[cfg(feature = "runtime")]
 pub mod runtime;
@@ -85,7 +86,9 @@ pub use json::{Paths, Pointer};
 pub use listener::{Event, Listener, ListenerOptions, Progress};
 pub use object::{Field, Interner, Object};
 pub use reflector::{Shard, WatchOptions};
-pub use store::{Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key, split_key};
+pub use store::{
+    AsSelector, Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key, split_key,
+};
 
 /// The samples in the manual compile as tests.
 #[cfg(doctest)]

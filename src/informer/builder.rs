@@ -72,12 +72,12 @@ impl<K> InformerBuilder<K> {
 
     /// The path of the collection, such as `/api/v1/namespaces/shop/pods`. It tells the informers of a factory apart.
     pub fn path(&self) -> &str {
-        &self.source.path
+        &self.source.location.path
     }
 
     /// Mirrors only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
     /// It replaces an earlier one.
-    pub fn labels(self, selector: impl ToString) -> Self {
+    pub fn labels(self, selector: impl crate::AsSelector) -> Self {
         self.watch(|watch| watch.labels(selector))
     }
 
@@ -206,10 +206,11 @@ impl<K> InformerBuilder<K> {
         }
         self.watch.kind = self.watch.kind.or(self.static_kind);
         let (settings, name) = ((&self.source, &self.watch, &self.pipeline), self.name.as_deref());
+        let (path, fields) = (self.source.location.path.clone(), self.watch.fields.clone());
         let mut mirror = Mirror {
             keeper: self.cache_file.map(|file| Keeper::new(file, settings, name, monitor.clone())),
             #[cfg(feature = "metrics")]
-            meter: super::meter::Meter::new(name, &self.source.path, self.watch.metered),
+            meter: super::meter::Meter::new(name, &self.source.location.path, self.watch.metered),
             interner: Interner::with_max_depth(self.watch.max_depth),
             driver: Driver::new(self.source, self.watch),
             publisher: Publisher::new(cache),
@@ -221,7 +222,7 @@ impl<K> InformerBuilder<K> {
             missing_as_empty: self.missing_as_empty,
         };
         mirror.driver.allow_differences();
-        let shared = Shared::new(mirror, self.name, self.resync);
+        let shared = Shared::new(mirror, path, fields, self.name, self.resync);
         (Informer::new(shared.clone()), Run::new(shared))
     }
 }
@@ -229,7 +230,7 @@ impl<K> InformerBuilder<K> {
 impl<K> fmt::Debug for InformerBuilder<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InformerBuilder")
-            .field("path", &self.source.path)
+            .field("path", &self.source.location.path)
             .field("watch", &self.watch)
             .finish_non_exhaustive()
     }

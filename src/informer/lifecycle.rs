@@ -58,7 +58,13 @@ impl AsRef<Jobs> for Shared {
 }
 
 impl Shared {
-    pub fn new(mirror: Mirror, name: Option<String>, resync: Duration) -> Arc<Self> {
+    pub fn new(
+        mirror: Mirror,
+        path: String,
+        field_selector: String,
+        name: Option<String>,
+        resync: Duration,
+    ) -> Arc<Self> {
         Arc::new(Self {
             hub: mirror.publisher.hub().clone(),
             monitor: mirror.monitor.clone(),
@@ -66,8 +72,8 @@ impl Shared {
             pipeline: mirror.pipeline.clone(),
             keeper: mirror.keeper.clone(),
             pulse: mirror.driver.pulse(),
-            path: mirror.driver.path().to_owned(),
-            field_selector: mirror.driver.field_selector().to_owned(),
+            path,
+            field_selector,
             name,
             resync,
             stopping: CancellationToken::new(),

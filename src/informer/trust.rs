@@ -5,7 +5,7 @@ use crate::{
     error::{Error, ErrorKind},
     object::Object,
     store::split_key,
-    wire::{compare_versions, rules_out},
+    wire::{compare_versions, field_terms},
 };
 use futures::{Stream, StreamExt, stream};
 use std::sync::{Arc, Weak};
@@ -95,7 +95,13 @@ impl Shared {
         let namespace = namespace.unwrap_or_default();
         let mut parents = self.path.rsplit('/').skip(1);
         let own_namespace = parents.next().filter(|_| parents.next() == Some("namespaces"));
-        if own_namespace.is_some_and(|own| own != namespace) || rules_out(&self.field_selector, namespace, name) {
+        if own_namespace.is_some_and(|own| own != namespace)
+            || field_terms(&self.field_selector).any(|term| match term.field {
+                "metadata.namespace" => term.rules_out(namespace),
+                "metadata.name" => term.rules_out(name),
+                _ => false,
+            })
+        {
             let message = format!("not known, since {} does not cover it", self.monitor.subject);
             return Err(Error::new(ErrorKind::InvalidInput, message).with_key(key));
         }

@@ -65,6 +65,24 @@ impl Paths {
         self.0.pointers.iter().map(String::as_str)
     }
 
+    /// Whether every place that `pointer` names lies at or below one of the paths.
+    pub(crate) fn covers(&self, pointer: &str) -> bool {
+        self.pointers().any(|own| {
+            let mut theirs = steps(pointer);
+            steps(own).all(|own| theirs.next().is_some_and(|theirs| own == "*" || own == theirs))
+        })
+    }
+
+    /// Whether some place that these segments name lies at, below or above one of the paths.
+    pub(crate) fn touches(&self, theirs: &[impl AsRef<str>]) -> bool {
+        let may_meet = |own: &str, theirs: &str| own == "*" || theirs == "*" || own == theirs;
+        self.pointers().any(|own| steps(own).zip(theirs).all(|(own, theirs)| may_meet(&own, theirs.as_ref())))
+    }
+
+    pub(crate) fn touches_pointer(&self, pointer: &str) -> bool {
+        self.touches(&steps(pointer).collect::<Vec<_>>())
+    }
+
     /// The paths that end at one of this set's nodes.
     pub(crate) fn ending_at(&self, node: &PathNode) -> impl Iterator<Item = &str> {
         node.ending.iter().map(|&index| &*self.0.pointers[index])
@@ -72,6 +90,17 @@ impl Paths {
 
     pub(crate) fn root(&self) -> &PathNode {
         &self.0.root
+    }
+}
+
+fn steps(pointer: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    segments(pointer).into_iter().flatten()
+}
+
+/// Sets are equal if they were written the same, in any order.
+impl PartialEq for Paths {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.pointers == other.0.pointers
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) fn segments(pointer: &str) -> Option<impl Iterator<Item = Cow<'_, str
     }))
 }
 
+pub(crate) fn has_wildcard(pointer: &str) -> bool {
+    pointer.contains('*') && pointer.split('/').any(|segment| segment == "*")
+}
+
 /// The array position that a segment names: digits, with no leading zero.
 pub(crate) fn array_index(segment: &str) -> Option<usize> {
     segment.parse().ok().filter(|_| segment == "0" || !segment.starts_with(['0', '+']))
@@ -69,7 +73,7 @@ impl Pointer {
         if !pointer.is_empty() {
             check(pointer)?;
         }
-        if pointer.split('/').any(|segment| segment == "*") {
+        if has_wildcard(pointer) {
             let message = format!("{pointer:?} has a wildcard, so it is not one place: use `Paths`");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }

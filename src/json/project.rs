@@ -22,6 +22,28 @@ impl Selection {
     }
 }
 
+/// What is left out of every object of a cache.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Pruning {
+    /// If set, all else is left out.
+    pub retained: Option<Paths>,
+    pub pruned: Option<Paths>,
+}
+
+impl Pruning {
+    /// The first of `wanted` at which no object can have anything left.
+    pub fn first_hidden<'a>(&self, wanted: &'a Paths) -> Option<&'a str> {
+        wanted.pointers().find(|pointer| {
+            self.pruned.as_ref().is_some_and(|pruned| pruned.covers(pointer))
+                || self.retained.as_ref().is_some_and(|retained| !retained.touches_pointer(pointer))
+        })
+    }
+
+    pub fn selections(&self) -> impl Iterator<Item = Selection> {
+        self.retained.clone().map(Selection::Only).into_iter().chain(self.pruned.clone().map(Selection::Except))
+    }
+}
+
 /// The selected part of `text`, with the objects and arrays that lead to it. `None` if `text` is malformed on the way.
 pub(crate) fn prune(text: &[u8], selection: &Selection) -> Option<Vec<u8>> {
     project(text, selection, false)

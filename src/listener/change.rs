@@ -6,10 +6,7 @@ use crate::{
     object::{Interned, differs, differs_in_both},
     store::Cache,
 };
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) enum Change {
@@ -52,7 +49,6 @@ pub(super) struct Filter {
     pub key: Option<Arc<str>>,
     pub only: Option<Selection>,
     pub ignored: Option<Selection>,
-    has_panicked: Arc<AtomicBool>,
 }
 
 /// What a filter makes of a change.
@@ -80,19 +76,12 @@ impl Filter {
     /// Calls user code, so no lock may be held. An object that makes the predicate panic is outside the view.
     pub fn contains(&self, object: &Interned, cache: &Cache) -> bool {
         let Some(predicate) = &self.predicate else { return true };
-        let verdict = catch("a filter", || predicate(object)).inspect_err(|_| self.has_panicked.store(true, Relaxed));
+        let verdict = catch("a filter", || predicate(object));
         verdict.map_err(|error| cache.report(error.with_key(object.key()))).unwrap_or(false)
     }
 
     /// Calls user code, so no lock may be held.
     pub fn judge(&self, change: &Change, cache: &Cache) -> Verdict {
-        // A version that makes the predicate panic is reported as it goes, too. Whether the old version was in the view
-        // is already known, so a predicate that has never panicked is spared the call.
-        if let Change::Updated { old, .. } | Change::Replaced { old, .. } | Change::Deleted { old, .. } = change
-            && self.has_panicked.load(Relaxed)
-        {
-            self.contains(old, cache);
-        }
         let is_member = match change {
             Change::Added(new) | Change::Updated { new, .. } | Change::Replaced { new, .. } => {
                 self.contains(new, cache)

@@ -18,6 +18,7 @@ pub use progress::Progress;
 pub(crate) use publisher::Publisher;
 
 use crate::{
+    json::Selection,
     object::{Interned, Object},
     store::{CHUNK, KeepAlive},
     time,
@@ -89,10 +90,13 @@ enum Outcome<K> {
 }
 
 impl<K> Listener<K> {
-    pub(crate) fn new(hub: Arc<Hub>, options: ListenerOptions<K>, keep_alive: KeepAlive) -> Self {
+    pub(crate) fn new(hub: Arc<Hub>, mut options: ListenerOptions<K>, keep_alive: KeepAlive) -> Self {
+        let is_blind = |only: &mut Selection| matches!(only, Selection::Only(paths) if hub.cache.pruning.first_hidden(paths).is_some());
+        options.filter.only.take_if(is_blind);
+        let backlog = options.backlog();
         Self {
             resync: options.resync_period().map(|period| Resync { period, due: time::after(period), timer: None }),
-            queue: hub.register(options.filter, Backlog::new(options.max_events, options.max_bytes)),
+            queue: hub.register(options.filter, backlog),
             hub,
             sweep: None,
             peeked: None,

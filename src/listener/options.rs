@@ -1,6 +1,9 @@
 //! How a listener is bounded, and what it sees.
 
-use super::change::Filter;
+use super::{
+    backlog::Backlog,
+    change::{Filter, Predicate},
+};
 use crate::{
     json::{Paths, Selection},
     object::Object,
@@ -19,8 +22,8 @@ const MIN_RESYNC: Duration = Duration::from_secs(1);
 ///     .filter(|node| node.label("kubernetes.io/os") == Some("linux"));
 /// ```
 pub struct ListenerOptions<K> {
-    pub(super) max_events: usize,
-    pub(super) max_bytes: usize,
+    max_events: Option<usize>,
+    max_bytes: Option<usize>,
     pub(super) filter: Filter,
     pub(crate) resync: Option<Duration>,
     pub(crate) name: Option<String>,
@@ -30,8 +33,8 @@ pub struct ListenerOptions<K> {
 impl<K> Default for ListenerOptions<K> {
     fn default() -> Self {
         Self {
-            max_events: 1024,
-            max_bytes: 32 << 20,
+            max_events: None,
+            max_bytes: None,
             filter: Filter::default(),
             resync: None,
             name: None,
@@ -49,7 +52,7 @@ impl<K> ListenerOptions<K> {
     /// How many events may wait. The default is 1,024; an empty queue always admits one.
     #[must_use]
     pub fn max_events(self, max_events: usize) -> Self {
-        Self { max_events, ..self }
+        Self { max_events: Some(max_events), ..self }
     }
 
     /// How much JSON the waiting events may stand for, old versions included. The default is 32 MiB.
@@ -57,11 +60,12 @@ impl<K> ListenerOptions<K> {
     /// The memory that they really take is less, by as much as the objects share.
     #[must_use]
     pub fn max_bytes(self, max_bytes: usize) -> Self {
-        Self { max_bytes, ..self }
+        Self { max_bytes: Some(max_bytes), ..self }
     }
 
     /// Skips updates that change nothing within `paths` or those of earlier calls. What is
-    /// [ignored](Self::ignore) does not count, even within them.
+    /// [ignored](Self::ignore) does not count, even within them. If the informer prunes one of the paths, any update
+    /// may be a change there, and none is skipped for this.
     #[must_use]
     pub fn only(mut self, paths: Paths) -> Self {
         self.filter.only = Some(Selection::Only(with_earlier(paths, &self.filter.only)));
@@ -85,11 +89,37 @@ impl<K> ListenerOptions<K> {
     /// for each if they lie close together and at most 1 KB, and in return it holds on to no others.
     #[must_use]
     pub fn filter(mut self, predicate: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
-        let earlier = self.filter.predicate.take();
-        self.filter.predicate = Some(Arc::new(move |interned| {
-            earlier.as_ref().is_none_or(|earlier| earlier(interned)) && predicate(Object::from_ref(interned))
-        }));
+        self.add_predicate(Arc::new(move |interned| predicate(Object::from_ref(interned))));
         self
+    }
+
+    fn add_predicate(&mut self, predicate: Predicate) {
+        self.filter.predicate = Some(match self.filter.predicate.take() {
+            Some(earlier) => Arc::new(move |interned| earlier(interned) && predicate(interned)),
+            None => predicate,
+        });
+    }
+
+    /// These options, and then `later` ones, as if all had been set on one value.
+    pub(crate) fn and(mut self, later: Self) -> Self {
+        later.filter.predicate.into_iter().for_each(|predicate| self.add_predicate(predicate));
+        for selection in later.filter.only.into_iter().chain(later.filter.ignored) {
+            self = match selection {
+                Selection::Only(paths) => self.only(paths),
+                Selection::Except(paths) => self.ignore(paths),
+            };
+        }
+        Self {
+            max_events: later.max_events.or(self.max_events),
+            max_bytes: later.max_bytes.or(self.max_bytes),
+            resync: later.resync.or(self.resync),
+            name: later.name.or(self.name),
+            ..self
+        }
+    }
+
+    pub(super) fn backlog(&self) -> Backlog {
+        Backlog::new(self.max_events.unwrap_or(1024), self.max_bytes.unwrap_or(32 << 20))
     }
 
     /// Sees only the object with this key. There must be no other filter.

@@ -36,10 +36,14 @@ impl<'a> Field<'a> {
 
     /// The value at a JSON Pointer below this one, such as `/status/conditions/0/type`.
     ///
-    /// Text that is not a pointer finds nothing. [`at`](Self::at) takes one that has been checked.
+    /// Text that is not a pointer finds nothing. [`at`](Self::at) takes one that has been checked. A `*` is a wildcard,
+    /// as in [`Paths`], and one of the values that it names is given.
     pub fn get(self, pointer: &str) -> Option<Self> {
         let node = json::segments(pointer)?.try_fold(self.node, |parent, segment| parent.child(&Name::new(segment)));
-        node.map(|node| self.with(node))
+        match node {
+            None if json::has_wildcard(pointer) => self.select(&Paths::new([pointer]).ok()?).first().copied(),
+            node => node.map(|node| self.with(node)),
+        }
     }
 
     /// The value at a checked pointer below this one.

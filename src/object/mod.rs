@@ -4,6 +4,7 @@ mod decode;
 mod deserializer;
 mod diff;
 mod encode;
+mod excerpt;
 mod field;
 mod interner;
 mod lookup;
@@ -15,6 +16,7 @@ mod tape;
 
 pub(crate) use decode::{from_expanded as decode_whole, from_slice as decode_slice};
 pub(crate) use diff::{differs, differs_in_both};
+pub(crate) use excerpt::Excerpts;
 pub use field::Field;
 pub use interner::Interner;
 pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};
@@ -51,6 +53,11 @@ impl<K> Object<K> {
         unsafe { &*std::ptr::from_ref(interned).cast::<Self>() }
     }
 
+    fn metadata(&self, member: &'static str) -> Option<Field<'_>> {
+        self.interned.note_read(|paths| paths.touches(&["metadata", member]));
+        self.interned.metadata(member)
+    }
+
     /// The key in the store: `namespace/name`, or just the name, unless the informer has a key function.
     pub fn key(&self) -> &str {
         self.interned.key()
@@ -73,22 +80,23 @@ impl<K> Object<K> {
 
     /// `metadata.resourceVersion`, as the server sent it.
     pub fn resource_version(&self) -> Option<Cow<'_, str>> {
+        self.interned.note_read(|paths| paths.touches(&["metadata", "resourceVersion"]));
         Some(self.interned.version()).filter(|version| !version.is_empty()).map(Cow::Borrowed)
     }
 
     /// `metadata.generation`.
     pub fn generation(&self) -> Option<i64> {
-        self.interned.metadata("generation")?.as_i64()
+        self.metadata("generation")?.as_i64()
     }
 
     /// `metadata.deletionTimestamp`, which the server sets when it begins to delete the object.
     pub fn deletion_timestamp(&self) -> Option<Time> {
-        self.interned.metadata("deletionTimestamp")?.decode().ok()
+        self.metadata("deletionTimestamp")?.decode().ok()
     }
 
     /// `metadata.finalizers`.
     pub fn finalizers(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.interned.metadata("finalizers").into_iter().flat_map(Field::elements).filter_map(Field::as_str)
+        self.metadata("finalizers").into_iter().flat_map(Field::elements).filter_map(Field::as_str)
     }
 
     /// The first entry of `status.conditions` with this `type`.
@@ -103,64 +111,76 @@ impl<K> Object<K> {
     /// # Ok::<(), kube_informer::Error>(())
     /// ```
     pub fn condition(&self, r#type: &str) -> Option<Field<'_>> {
+        self.interned.note_read(|paths| paths.touches(&["status", "conditions"]));
         let mut conditions = self.interned.root().member("status")?.member("conditions")?.elements();
         conditions.find(|entry| entry.member("type").and_then(Field::as_str).is_some_and(|found| found == r#type))
     }
 
     /// The value of one label.
     pub fn label(&self, key: &str) -> Option<&str> {
+        self.interned.note_read(|paths| paths.touches(&["metadata", "labels", key]));
         self.interned.label(key)
     }
 
     /// All labels.
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.interned.note_read(|paths| paths.touches(&["metadata", "labels"]));
         self.interned.labels()
     }
 
     /// The value of one annotation.
     pub fn annotation(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.interned.note_read(|paths| paths.touches(&["metadata", "annotations", key]));
         self.interned.metadata("annotations")?.member(key)?.as_str()
     }
 
     /// All annotations.
     pub fn annotations(&self) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
-        let members = self.interned.metadata("annotations").into_iter().flat_map(Field::members);
+        let members = self.metadata("annotations").into_iter().flat_map(Field::members);
         members.filter_map(|(key, value)| Some((key, value.as_str()?)))
     }
 
     /// `metadata.ownerReferences`, without any entry that is malformed.
     pub fn owners(&self) -> impl Iterator<Item = OwnerReference> {
-        let entries = self.interned.metadata("ownerReferences").into_iter().flat_map(Field::elements);
+        let entries = self.metadata("ownerReferences").into_iter().flat_map(Field::elements);
         entries.filter_map(|entry| entry.decode().ok())
     }
 
     /// The value at a JSON Pointer, such as `/spec/nodeName`. The empty pointer is the whole object.
     ///
     /// Text that is not a pointer, such as `spec/nodeName`, finds nothing. [`at`](Self::at) takes one that has been
-    /// checked.
+    /// checked. A `*` is a wildcard, as in [`Paths`], and one of the values that it names is given.
     pub fn get(&self, pointer: &str) -> Option<Field<'_>> {
+        self.interned.note_read(|paths| paths.touches_pointer(pointer));
         self.interned.root().get(pointer)
     }
 
     /// The value at a checked pointer.
     pub fn at(&self, pointer: &Pointer) -> Option<Field<'_>> {
+        self.interned.note_read(|paths| paths.touches_pointer(pointer.as_ref()));
         self.interned.root().at(pointer)
     }
 
     /// The values that `paths` name, which may have wildcards.
     pub fn select(&self, paths: &Paths) -> Vec<Field<'_>> {
+        self.interned.note_read(|own| paths.pointers().all(|pointer| own.touches_pointer(pointer)));
         self.interned.root().select(paths)
     }
 
     /// Reads several paths in one pass. Each value comes with the path that names it: see [`Field::select_with_paths`].
     pub fn select_with_paths<'p>(&self, paths: &'p Paths) -> Vec<(&'p str, Field<'_>)> {
+        self.interned.note_read(|own| paths.pointers().all(|pointer| own.touches_pointer(pointer)));
         self.interned.root().select_with_paths(paths)
     }
 
     /// Whether the JSON at a pointer differs from that in `other`, or is in only one of the two.
     ///
-    /// A `pointer` that does not start with `/` always differs, so that a typing error cannot hide a change.
+    /// A `*` is a wildcard, as in [`Paths`]. Text that is not a pointer always differs, so that a typing error cannot
+    /// hide a change.
     pub fn differs_at(&self, other: &Self, pointer: &str) -> bool {
+        if json::has_wildcard(pointer) {
+            return Paths::new([pointer]).map_or(true, |paths| self.differs_within(other, &paths));
+        }
         json::segments(pointer).is_none() || self.get(pointer) != other.get(pointer)
     }
 
@@ -184,7 +204,7 @@ impl<K> Object<K> {
     where
         K: DeserializeOwned,
     {
-        decode_whole(&self.interned)
+        decode_whole(&self.interned).inspect_err(|_| self.interned.note_read(|_| false))
     }
 
     /// Deserializes the whole object into another type, such as a struct with just the fields that you need.
@@ -197,7 +217,7 @@ impl<K> Object<K> {
     ///
     /// As for [`decode`](Self::decode).
     pub fn decode_as<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        decode::from_stored(&self.interned)
+        decode::from_stored(&self.interned).inspect_err(|_| self.interned.note_read(|_| false))
     }
 
     /// The bytes that the server sent, after any pruning or transform. A listed item has its type filled in.

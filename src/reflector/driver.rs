@@ -48,12 +48,8 @@ impl Driver {
         Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, check: None }
     }
 
-    pub fn path(&self) -> &str {
-        &self.source.path
-    }
-
-    pub fn field_selector(&self) -> &str {
-        &self.machine.options().fields
+    pub fn check(&self) -> Result<(), crate::Error> {
+        self.source.check(self.machine.options())
     }
 
     /// Takes the namespace of an object that the receiver has from elsewhere, to keep the restore check narrow.

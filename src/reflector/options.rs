@@ -1,7 +1,7 @@
 //! What to watch, and how.
 
 use super::Shard;
-use crate::{object::DEFAULT_MAX_DEPTH, time::FOREVER};
+use crate::{error::Error, object::DEFAULT_MAX_DEPTH, store::AsSelector, time::FOREVER};
 use std::time::Duration;
 
 /// client-go's constants: waits start at 0.8 to 1.6 s, and end at 30 to 60 s.
@@ -11,6 +11,8 @@ const DEFAULT_BACKOFF: (Duration, Duration) = (Duration::from_millis(800), Durat
 #[derive(Clone, Debug)]
 pub struct WatchOptions {
     pub(crate) labels: String,
+    /// Why the label selector must not be sent.
+    pub(crate) bad_labels: Option<Error>,
     pub(crate) fields: String,
     pub(crate) shard: Option<Shard>,
     pub(crate) kind: Option<(String, String)>,
@@ -33,6 +35,7 @@ impl Default for WatchOptions {
     fn default() -> Self {
         Self {
             labels: String::new(),
+            bad_labels: None,
             fields: String::new(),
             shard: None,
             kind: None,
@@ -61,8 +64,11 @@ impl WatchOptions {
     /// Only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
     /// It replaces an earlier one.
     #[must_use]
-    pub fn labels(self, selector: impl ToString) -> Self {
-        Self { labels: selector.to_string(), ..self }
+    pub fn labels(self, selector: impl AsSelector) -> Self {
+        match selector.selector_text() {
+            Ok(labels) => Self { labels, bad_labels: None, ..self },
+            Err(error) => Self { labels: String::new(), bad_labels: Some(error), ..self },
+        }
     }
 
     /// Only objects that match a field selector, such as `spec.nodeName=edge-1`.
@@ -162,5 +168,34 @@ impl WatchOptions {
     #[must_use]
     pub fn max_depth(self, max_depth: usize) -> Self {
         Self { max_depth, ..self }
+    }
+
+    /// The first setting in which these options fall short of `wanted`, selectors and shards aside.
+    pub(crate) fn first_unmet(&self, wanted: &Self) -> Option<&'static str> {
+        let default = Self::default();
+        // How the objects travel is no concern of a request that says nothing about it. What is cached is.
+        macro_rules! unmet {
+            (contents $field:ident) => {
+                self.$field != wanted.$field
+            };
+            (transport $field:ident) => {
+                self.$field != wanted.$field && wanted.$field != default.$field
+            };
+        }
+        let settings = [
+            ("any_version", unmet!(contents any_version)),
+            ("max_object_bytes", unmet!(contents max_object_bytes)),
+            ("max_depth", unmet!(contents max_depth)),
+            ("expect_kind", unmet!(contents kind)),
+            ("streaming_lists", unmet!(transport streaming)),
+            ("metered", unmet!(transport metered)),
+            ("page_size", unmet!(transport page_size)),
+            ("bookmarks", unmet!(transport bookmarks)),
+            ("watch_timeout", unmet!(transport watch_timeout)),
+            ("response_timeout", unmet!(transport response_timeout)),
+            ("backoff", unmet!(transport backoff)),
+            ("relist_every", unmet!(transport relist_period)),
+        ];
+        settings.into_iter().find_map(|(name, is_unmet)| is_unmet.then_some(name))
     }
 }

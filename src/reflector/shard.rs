@@ -48,7 +48,12 @@ impl Shard {
         (self.bound(self.index)..self.bound(self.index + 1)).contains(&fnv1a.into())
     }
 
-    pub(super) fn holds(&self, head: &Head) -> bool {
+    /// Whether objects of this namespace can be in another part.
+    pub(crate) fn may_lack(&self, namespace: &str) -> bool {
+        if self.by_namespace { !self.contains(namespace) } else { self.count > 1 }
+    }
+
+    pub(crate) fn holds(&self, head: &Head) -> bool {
         self.contains(if self.by_namespace { head.namespace() } else { head.uid() })
     }
 

@@ -80,13 +80,18 @@ impl Reflector {
         Self { validator, driver: Driver::new(Source::new(api), options) }
     }
 
-    /// Lists and watches for ever: no error is fatal.
+    /// Lists and watches for ever: no error is fatal. With a malformed namespace or label selector it sends
+    /// nothing, and the sink gets one [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput).
     ///
     /// # Cancel safety
     ///
     /// Dropping the future is the way to stop. It closes the request, and never interrupts a call of the sink.
     pub async fn run(mut self, sink: &mut (impl Sink + ?Sized)) -> Infallible {
         let subject = self.driver.describe();
+        if let Err(error) = self.driver.check() {
+            sink.error(error.within(&subject));
+            return std::future::pending().await;
+        }
         loop {
             let step = self.driver.next(&mut self.validator).await;
             self.pass_on(step, sink, &subject);
@@ -133,6 +138,6 @@ impl Reflector {
 
 impl fmt::Debug for Reflector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reflector").field("path", &self.driver.path()).finish_non_exhaustive()
+        f.debug_struct("Reflector").field("path", &self.driver.describe()).finish_non_exhaustive()
     }
 }

@@ -3,10 +3,14 @@
 use super::{
     WatchOptions, failure,
     link::Answer,
+    location::{Location, check_namespace, is_namespace_name},
     request::Request,
     response::{Response, poll_data},
 };
-use crate::wire::{ItemType, ListDecoder, MAX_ERROR_BODY, name_selector, parse_status};
+use crate::{
+    error::Error,
+    wire::{ItemType, ListDecoder, MAX_ERROR_BODY, name_selector, parse_status},
+};
 use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use kube_client::{
@@ -31,7 +35,7 @@ const ANY_NAMESPACE: &str = "default";
 #[derive(Clone)]
 pub(crate) struct Source {
     client: Client,
-    pub path: String,
+    pub location: Location,
     pub metadata_only: bool,
     pub is_cluster_scoped: bool,
     /// The type of the listed items, if that is known before a list names it.
@@ -69,7 +73,7 @@ impl Source {
             _ => Scope::Unknown,
         };
         Self {
-            path: api.resource_url().to_owned(),
+            location: Location::parse(api.resource_url()),
             client: api.into_client(),
             metadata_only: K::metadata_api(),
             is_cluster_scoped,
@@ -90,28 +94,45 @@ impl Source {
         let form = if self.metadata_only { "metadata only" } else { "" };
         let mut details = vec![&*options.labels, &options.fields, &shard, form];
         details.retain(|detail| !detail.is_empty());
-        if details.is_empty() { self.path.clone() } else { format!("{} ({})", self.path, details.join("; ")) }
+        let path = &self.location.path;
+        if details.is_empty() { path.clone() } else { format!("{path} ({})", details.join("; ")) }
+    }
+
+    /// Refuses a collection whose requests would ask for something else than the user did.
+    pub fn check(&self, options: &WatchOptions) -> Result<(), Error> {
+        options.bad_labels.clone().map_or(Ok(()), Err)?;
+        self.location.namespace.as_deref().map_or(Ok(()), check_namespace)
+    }
+
+    /// Says whether the resource has namespaces, where the Rust type does not.
+    pub fn set_namespaced(&mut self, is_namespaced: bool) {
+        self.is_cluster_scoped = !is_namespaced;
+        self.scope = if is_namespaced { Scope::AnyNamespace } else { Scope::Cluster };
+    }
+
+    pub fn is_namespaced(&self) -> Option<bool> {
+        (self.scope != Scope::Unknown).then_some(self.scope != Scope::Cluster)
     }
 
     /// Whether API servers are known to keep no cache of this resource.
     pub(super) fn is_uncached(&self) -> bool {
-        self.path.ends_with("/events")
-            && ["/api/", "/apis/events.k8s.io/"].iter().any(|group| self.path.starts_with(group))
+        self.location.is_of(&["", "events.k8s.io"], "events")
     }
 
     /// Takes the namespace of some object of the collection.
     pub(super) fn note_namespace(&mut self, namespace: &str) {
         match self.scope {
             Scope::Unknown if namespace.is_empty() => self.scope = Scope::Cluster,
-            Scope::Unknown | Scope::AnyNamespace if !namespace.is_empty() && is_namespace_name(namespace) => {
+            Scope::Unknown | Scope::AnyNamespace if is_namespace_name(namespace) => {
                 self.scope = Scope::Namespace(namespace.to_owned());
             }
             _ => {}
         }
     }
 
+    /// Only within one namespace does a server look a name up, and not scan for it.
     fn check_path(&self) -> String {
-        self.path_in(match &self.scope {
+        self.location.path_in(match &self.scope {
             Scope::Cluster => None,
             Scope::Namespace(namespace) => Some(namespace),
             Scope::AnyNamespace | Scope::Unknown => Some(ANY_NAMESPACE),
@@ -120,26 +141,17 @@ impl Source {
 
     /// The restore check has met a 404. Returns whether that may be due to a wrong guess, which is then corrected.
     pub(super) fn give_up_guessing_a_namespace(&mut self) -> bool {
-        let was_guess = self.scope == Scope::Unknown && self.check_path() != self.path;
+        let was_guess = self.scope == Scope::Unknown && self.check_path() != self.location.path;
         if was_guess {
             self.scope = Scope::Cluster;
         }
         was_guess
     }
 
-    /// The path of the collection within one namespace. Only there does a server look a name up, and not scan for it.
-    fn path_in(&self, namespace: Option<&str>) -> String {
-        let (group, plural) = self.path.rsplit_once('/').unwrap_or_default();
-        match namespace.filter(|_| group.rsplit('/').nth(1) != Some("namespaces")) {
-            Some(namespace) => format!("{group}/namespaces/{namespace}/{plural}"),
-            None => self.path.clone(),
-        }
-    }
-
     fn http_request(&self, request: &Request, options: &WatchOptions) -> Result<http::Request<Body>, http::Error> {
         let number = |number: u64| if number == 0 { String::new() } else { number.to_string() };
         let (mut query, mut path, mut form, mut fields) =
-            (Vec::new(), self.path.clone(), self.form(), options.fields.clone());
+            (Vec::new(), self.location.path.clone(), self.form(), options.fields.clone());
         let (version, watch_timeout) = match request {
             Request::Stream { version, timeout } => {
                 query.extend([("sendInitialEvents", "true".into()), ("resourceVersionMatch", "NotOlderThan".into())]);
@@ -149,7 +161,7 @@ impl Source {
             Request::Object { version, namespace, name } => {
                 // The limit sends a server that knows no exact versions to etcd. Its cache might never reach this one.
                 query.extend([("resourceVersionMatch", "Exact".into()), ("limit", number(2))]);
-                path = self.path_in(Some(namespace.as_str()).filter(|namespace| !namespace.is_empty()));
+                path = self.location.path_in(Some(namespace.as_str()).filter(|namespace| !namespace.is_empty()));
                 fields = with_term(&fields, name_selector(name));
                 (version.as_str(), None)
             }
@@ -225,7 +237,7 @@ impl Source {
             ("labelSelector", options.labels.clone()),
             ("fieldSelector", options.fields.clone()),
         ];
-        let (client, request) = (self.client.clone(), get(&self.path, true, self.form(), &query));
+        let (client, request) = (self.client.clone(), get(&self.location.path, true, self.form(), &query));
         let test = async move { Some(client.send(request.ok()?).await.ok()?.status() == StatusCode::OK) };
         test.map(Option::unwrap_or_default).boxed()
     }
@@ -271,11 +283,6 @@ fn is_http1(parts: &http::response::Parts) -> bool {
 
 fn is_gzip(encoding: Option<&HeaderValue>) -> bool {
     encoding.is_some_and(|encoding| encoding.as_bytes().eq_ignore_ascii_case(GZIP.as_bytes()))
-}
-
-/// Any other character could change the meaning of a path or a selector.
-pub(crate) fn is_namespace_name(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
 /// As much of an error body as comes in time, up to a bound.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind},
+    json::Pruning,
     object::Interned,
     sync::RwLock,
     wire::Head,
@@ -23,6 +24,8 @@ pub(crate) struct Cache {
     /// Tells the expiry timer that it has work, or a new period.
     pub(super) expiry_changed: Notify,
     report: Box<dyn Fn(Error) + Send + Sync>,
+    /// What every object is known to lack.
+    pub pruning: Pruning,
 }
 
 #[derive(Default)]
@@ -50,8 +53,13 @@ impl State {
 
 impl Cache {
     /// `report` gets the panics of user code. It is called with no lock held.
+    #[cfg(any(feature = "runtime", feature = "testing", test))]
     pub fn new(report: impl Fn(Error) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { state: RwLock::default(), expiry_changed: Notify::new(), report: Box::new(report) })
+        Self::pruned(Pruning::default(), report)
+    }
+
+    pub fn pruned(pruning: Pruning, report: impl Fn(Error) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { state: RwLock::default(), expiry_changed: Notify::new(), report: Box::new(report), pruning })
     }
 
     pub fn report(&self, error: Error) {
@@ -114,8 +122,14 @@ impl Cache {
         definition.values(interned).map_err(|error| self.report(error)).unwrap_or_default()
     }
 
+    /// The index with this name, even if it is still being filled.
+    pub fn definition(&self, name: &str) -> Option<Arc<Definition>> {
+        self.state.read().definitions.iter().find(|definition| definition.name == name).cloned()
+    }
+
     /// The writer maintains the index from the start, while this call fills in the objects that were there before.
     pub fn add_index(&self, definition: Arc<Definition>) -> Result<(), Error> {
+        definition.check_against(&self.pruning)?;
         let (position, snapshot) = {
             let mut state = self.state.write();
             if state.definitions.iter().any(|other| other.name == definition.name) {

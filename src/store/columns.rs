@@ -13,12 +13,15 @@ use super::{
 };
 use crate::{
     error::{Error, catch},
-    json::{Paths, Selection},
-    object::{Interned, differs},
+    json::Paths,
+    object::{Excerpts, Interned, differs},
 };
 use std::{
     any::Any,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 /// A view's function may decode the whole object, so a call takes one unit of a budget for each so many bytes of JSON.
@@ -38,12 +41,14 @@ type Function = Box<dyn Fn(&Interned) -> Result<Value, Error> + Send + Sync>;
 pub(super) struct Formula {
     function: Function,
     /// `None` if the function may read anything.
-    inputs: Option<Selection>,
+    inputs: Option<Excerpts>,
+    /// The function has turned out to read more than its inputs.
+    reads_more: AtomicBool,
 }
 
 impl Formula {
     pub fn new(paths: Option<Paths>, function: Function) -> Arc<Self> {
-        Arc::new(Self { function, inputs: paths.map(Selection::Only) })
+        Arc::new(Self { function, inputs: paths.as_ref().map(Excerpts::new), reads_more: false.into() })
     }
 
     /// The value of `new`. `earlier` is what is or was under the same key, and its value.
@@ -54,16 +59,35 @@ impl Formula {
         {
             return value;
         }
-        let outcome = catch("a view", || (self.function)(new)).map_err(|panic| panic.with_key(new.key()));
+        let outcome = self.compute(new).map_err(|panic| panic.with_key(new.key()));
         let outcome = outcome.inspect_err(|panic| cache.report(panic.clone())).flatten();
         outcome.unwrap_or_else(|error| Arc::new(Failure(error)))
+    }
+
+    fn inputs(&self) -> Option<&Excerpts> {
+        self.inputs.as_ref().filter(|_| !self.reads_more.load(Relaxed))
+    }
+
+    /// The function is shown only its inputs, so a value that is kept across other changes cannot be out of date.
+    /// The outer error is a panic.
+    fn compute(&self, object: &Interned) -> Result<Result<Value, Error>, Error> {
+        let call = |object: &Interned| catch("a view", || (self.function)(object));
+        let Some(inputs) = self.inputs().filter(|_| object.pinned().is_none()) else { return call(object) };
+        inputs.read(object, call).unwrap_or_else(|| {
+            let outcome = call(object);
+            if matches!(outcome, Ok(Ok(_))) && !self.reads_more.swap(true, Relaxed) {
+                let paths = &inputs.shown;
+                tracing::warn!(?paths, "a view needs more than its paths, so it is now computed for every change");
+            }
+            outcome
+        })
     }
 
     fn has_same_inputs(&self, old: &Interned, new: &Interned) -> bool {
         // The JSON of an object with a pinned copy does not say all that the copy does.
         let is_comparable = || old.has_uid_of(new) && old.pinned().or(new.pinned()).is_none();
         Interned::ptr_eq(old, new)
-            || self.inputs.as_ref().is_some_and(|inputs| is_comparable() && !differs(old, new, inputs))
+            || self.inputs().is_some_and(|inputs| is_comparable() && !differs(old, new, &inputs.shown))
     }
 }
 

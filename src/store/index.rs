@@ -6,11 +6,11 @@ use super::{
 };
 use crate::{
     error::{Error, catch},
-    json::Paths,
+    json::{Paths, Pruning},
     object::{Field, Interned, Object},
+    origin::Origin,
 };
 use std::{
-    any::{Any, TypeId},
     collections::{BTreeMap, BTreeSet},
     fmt,
     marker::PhantomData,
@@ -34,17 +34,30 @@ type Function = Arc<dyn Fn(&Interned) -> Vec<String> + Send + Sync>;
 /// ```
 pub struct Index<K> {
     function: Function,
-    recipe: Recipe,
+    pub(crate) recipe: Recipe,
     kind: PhantomData<fn() -> K>,
 }
 
-/// What an index was made from, as far as that can be compared. What a closure captures cannot be.
+/// What an index was made from. Equal recipes make equal indexes.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Recipe {
     Namespace,
     Label(String),
-    Paths(Vec<String>),
-    Function(TypeId),
+    Paths(Paths),
+    Function(Origin),
+}
+
+impl Recipe {
+    /// The paths that the index reads, if those are known.
+    fn inputs(&self) -> Option<Paths> {
+        match self {
+            Self::Label(key) => {
+                Some(Paths::trusted([format!("/metadata/labels/{}", key.replace('~', "~0").replace('/', "~1"))]))
+            }
+            Self::Paths(paths) => Some(paths.clone()),
+            Self::Namespace | Self::Function(_) => None,
+        }
+    }
 }
 
 impl<K> Index<K> {
@@ -59,7 +72,7 @@ impl<K> Index<K> {
     where
         I: IntoIterator<Item = String>,
     {
-        let recipe = Recipe::Function(function.type_id());
+        let recipe = Recipe::Function(Origin::of(&function));
         Self::of(recipe, move |interned| function(Object::from_ref(interned)).into_iter().collect())
     }
 
@@ -87,7 +100,7 @@ impl<K> Index<K> {
             Some(text) => text.into_owned(),
             None => String::from_utf8_lossy(&field.to_json()).into_owned(),
         };
-        Self::of(Recipe::Paths(paths.pointers().map(String::from).collect()), move |interned| {
+        Self::of(Recipe::Paths(paths.clone()), move |interned| {
             interned.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect()
         })
     }
@@ -96,19 +109,14 @@ impl<K> Index<K> {
         Index { function: self.function, recipe: self.recipe, kind: PhantomData }
     }
 
-    pub(crate) fn recipe(&self) -> Recipe {
-        self.recipe.clone()
-    }
-
     pub(crate) fn named(self, name: String) -> Arc<Definition> {
-        let is_by_namespace = self.recipe() == Recipe::Namespace;
-        Arc::new(Definition { name, function: self.function, is_by_namespace, is_filled: AtomicBool::new(false) })
+        Arc::new(Definition { name, function: self.function, recipe: self.recipe, is_filled: AtomicBool::new(false) })
     }
 }
 
 impl<K> Clone for Index<K> {
     fn clone(&self) -> Self {
-        Self { function: self.function.clone(), recipe: self.recipe(), kind: PhantomData }
+        Self { function: self.function.clone(), recipe: self.recipe.clone(), kind: PhantomData }
     }
 }
 
@@ -121,12 +129,19 @@ impl<K> fmt::Debug for Index<K> {
 pub(crate) struct Definition {
     pub name: String,
     function: Function,
-    pub(super) is_by_namespace: bool,
+    pub recipe: Recipe,
     /// Queries see the index only once it covers the objects that were there before it.
     pub(super) is_filled: AtomicBool,
 }
 
 impl Definition {
+    /// Refuses an index that would stay empty, because the objects lack what it reads.
+    pub fn check_against(&self, pruning: &Pruning) -> Result<(), Error> {
+        let inputs = self.recipe.inputs();
+        let Some(hidden) = inputs.as_ref().and_then(|inputs| pruning.first_hidden(inputs)) else { return Ok(()) };
+        Err(Error::invalid(format!("the index {:?} reads {hidden}, which the informer prunes", self.name)))
+    }
+
     /// Calls user code, so no lock may be held.
     pub fn values(&self, interned: &Interned) -> Result<Vec<String>, Error> {
         let values = catch(format_args!("the index {:?}", self.name), || (self.function)(interned));

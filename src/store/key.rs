@@ -2,6 +2,11 @@
 
 use crate::error::{Error, ErrorKind};
 
+/// In a list of namespaces, all those that the list does not name. On its own, it is every namespace.
+///
+/// It is not the empty text, so that a variable which is not set never widens a watch to the whole cluster.
+pub const ALL_NAMESPACES: &str = "*";
+
 /// The default key of an object: `namespace/name`, or the name alone if there is no namespace.
 pub fn object_key(namespace: Option<&str>, name: &str) -> String {
     match namespace.filter(|namespace| !namespace.is_empty()) {

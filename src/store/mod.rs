@@ -15,10 +15,10 @@ mod working_set;
 mod writer;
 
 pub(crate) use cache::Cache;
-pub(crate) use index::Recipe;
+pub(crate) use index::{Definition, Recipe};
 pub use index::{Index, NAMESPACE_INDEX};
-pub use key::{object_key, split_key};
-pub use selector::Selector;
+pub use key::{ALL_NAMESPACES, object_key, split_key};
+pub use selector::{AsSelector, Selector};
 pub(crate) use slots::{CHUNK, Chunk, Entry, Slots};
 pub use snapshot::Snapshot;
 pub(crate) use table::Key;
@@ -115,15 +115,17 @@ impl<K> Store<K> {
         self.list_in("", selector)
     }
 
-    /// The objects of one namespace whose labels match. The empty namespace means all.
+    /// The objects of one namespace whose labels match. [`ALL_NAMESPACES`] means all, and so does the
+    /// empty namespace.
     ///
     /// This scans the store, unless it has [`Index::namespace`] under the name [`NAMESPACE_INDEX`].
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
+        let namespace = if namespace == ALL_NAMESPACES { "" } else { namespace };
         let is_wanted = |interned: &&Interned| {
             (namespace.is_empty() || interned.namespace() == namespace) && selector.matches_stored(interned)
         };
         let is_indexed =
-            || self.cache.state.read().index(NAMESPACE_INDEX).is_ok_and(|(index, _)| index.is_by_namespace);
+            || self.cache.state.read().index(NAMESPACE_INDEX).is_ok_and(|(index, _)| index.recipe == Recipe::Namespace);
         if !namespace.is_empty()
             && is_indexed()
             && let Ok(mut objects) = self.by_index(NAMESPACE_INDEX, namespace)
@@ -150,7 +152,8 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if the name is taken.
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if the name is taken, or the informer prunes a path
+    /// that the index reads.
     pub fn add_index(&self, name: impl Into<String>, index: Index<K>) -> Result<(), Error> {
         self.cache.add_index(index.named(name.into()))
     }
@@ -206,9 +209,10 @@ impl<K> Store<K> {
 
     /// Keeps `function`'s value for each object, and computes it again only when something within `paths` changes.
     ///
-    /// The value must depend on nothing but those paths and the object's name, namespace and UID. If it reads more, it
-    /// goes stale. The function runs on the watch and must not block. If it panics, that is reported, and the object
-    /// has no value until its next version or relist.
+    /// The function is given an object with only those paths, its type, name, namespace and UID. If it asks for a field
+    /// outside them, or fails to decode that object, the view logs a warning and from then on works as
+    /// [`view`](Self::view) does. The function runs on the watch and must not block. If it panics, that is reported,
+    /// and the object has no value until its next version or relist.
     ///
     /// The objects that are already there are computed by this future, a little at a time, while readers and the watch
     /// go on. It does not wait for a sync, and needs no particular executor.

@@ -6,13 +6,12 @@ use crate::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube_client::core::{self, Expression};
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{borrow::Cow, collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 /// A label selector.
 ///
 /// Parse one from text, or convert kube's `Selector` or the API's `LabelSelector`. Keys and values are checked as
-/// Kubernetes checks them, so text from a custom resource cannot turn into selector syntax. kube's own `Selector` makes
-/// no such check: convert it to this one before you pass it to `labels`.
+/// Kubernetes checks them, so text from a custom resource cannot turn into selector syntax.
 ///
 /// ```
 /// # use kube_informer::Selector;
@@ -45,6 +44,7 @@ impl Selector {
 
     /// Whether the object's labels meet every requirement.
     pub fn matches<K>(&self, object: &Object<K>) -> bool {
+        object.interned.note_read(|paths| self.0.iter().all(|(key, _)| paths.touches(&["metadata", "labels", key])));
         self.matches_stored(&object.interned)
     }
 
@@ -52,7 +52,7 @@ impl Selector {
         self.0.is_empty() || self.matches_labels(object.label_finder())
     }
 
-    pub(crate) fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|(key, test)| {
             let value = label(key);
             let number = || value?.parse::<i64>().ok();
@@ -171,7 +171,6 @@ impl TryFrom<LabelSelector> for Selector {
     type Error = Error;
 
     fn try_from(selector: LabelSelector) -> Result<Self, Error> {
-        let invalid = |problem| Error::new(ErrorKind::InvalidInput, format!("not a valid label selector: {problem}"));
         let has_stray_values = |requirement: &&LabelSelectorRequirement| {
             matches!(&*requirement.operator, "Exists" | "DoesNotExist")
                 && requirement.values.iter().flatten().count() > 0
@@ -179,10 +178,10 @@ impl TryFrom<LabelSelector> for Selector {
         if let Some(LabelSelectorRequirement { key, operator, .. }) =
             selector.match_expressions.iter().flatten().find(has_stray_values)
         {
-            return Err(invalid(format!("{operator} takes no values, and {key:?} has some")));
+            return Err(invalid_selector(format!("{operator} takes no values, and {key:?} has some")));
         }
-        let converted = core::Selector::try_from(selector).map_err(|error| invalid(error.to_string()))?;
-        Self::unchecked(converted).checked().map_err(invalid)
+        let converted = core::Selector::try_from(selector).map_err(|error| invalid_selector(error.to_string()))?;
+        Self::unchecked(converted).checked().map_err(invalid_selector)
     }
 }
 
@@ -212,4 +211,49 @@ impl Selector {
         }
         Ok(self)
     }
+}
+
+/// What [`labels`](crate::InformerBuilder::labels) takes: the text of a label selector, a [`Selector`], or kube's
+/// `Selector` or `Expression`.
+pub trait AsSelector {
+    /// The text to send to a server.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if a key or a value would turn into selector syntax, or is otherwise malformed.
+    fn selector_text(&self) -> Result<String, Error>;
+}
+
+macro_rules! is_selector_text {
+    ($($type:ty),*) => {$(
+        impl AsSelector for $type {
+            fn selector_text(&self) -> Result<String, Error> {
+                Ok(self.to_string())
+            }
+        }
+    )*};
+}
+is_selector_text!(str, String, Box<str>, Arc<str>, Cow<'_, str>, fmt::Arguments<'_>, Selector);
+
+impl<T: AsSelector + ?Sized> AsSelector for &T {
+    fn selector_text(&self) -> Result<String, Error> {
+        T::selector_text(self)
+    }
+}
+
+impl AsSelector for core::Selector {
+    fn selector_text(&self) -> Result<String, Error> {
+        // kube's own spelling, since a cache file is bound to the text.
+        Selector::unchecked(self.clone()).checked().map(|_| self.to_string()).map_err(invalid_selector)
+    }
+}
+
+impl AsSelector for Expression {
+    fn selector_text(&self) -> Result<String, Error> {
+        core::Selector::from(self.clone()).selector_text()
+    }
+}
+
+fn invalid_selector(problem: String) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("not a valid label selector: {problem}"))
 }

@@ -9,18 +9,30 @@ fn escape(value: &str) -> String {
     value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")
 }
 
-/// Whether a field selector's terms on the namespace and the name exclude an object.
-pub(crate) fn rules_out(selector: &str, namespace: &str, name: &str) -> bool {
+/// The terms of a field selector. A comma that is escaped belongs to a value.
+pub(crate) fn terms(selector: &str) -> impl Iterator<Item = Term<'_>> {
     let mut is_escaped = false;
-    let ends_term = |character| {
+    let ends_term = move |character| {
         let was_escaped = is_escaped;
         is_escaped = character == '\\' && !was_escaped;
         character == ',' && !was_escaped
     };
-    selector.split(ends_term).filter_map(|term| term.trim().split_once('=')).any(|(field, value)| {
+    selector.split(ends_term).filter_map(|term| term.trim().split_once('=')).map(|(field, value)| {
         let (field, wants_equal) = field.strip_suffix('!').map_or((field, true), |field| (field, false));
-        let value = value.strip_prefix('=').unwrap_or(value);
-        let own = [("metadata.namespace", namespace), ("metadata.name", name)].into_iter().find(|own| own.0 == field);
-        own.is_some_and(|(_, own)| (escape(own) == value) != wants_equal)
+        Term { field, wants_equal, escaped_value: value.strip_prefix('=').unwrap_or(value) }
     })
+}
+
+pub(crate) struct Term<'a> {
+    /// Such as `spec.nodeName`.
+    pub field: &'a str,
+    pub wants_equal: bool,
+    pub escaped_value: &'a str,
+}
+
+impl Term<'_> {
+    /// Whether an object with this value in the field is left out.
+    pub fn rules_out(&self, value: &str) -> bool {
+        (escape(value) == self.escaped_value) != self.wants_equal
+    }
 }

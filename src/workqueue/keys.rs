@@ -30,6 +30,8 @@ pub(super) struct Ticket {
     /// The count of takes then.
     takes: u64,
     serial: u64,
+    /// The timer is for a retry, which a drain still makes.
+    is_retry: bool,
 }
 
 impl Ticket {
@@ -125,7 +127,7 @@ impl<T> Keys<T> {
 
     fn ticket(&mut self, priority: i32, at: Instant) -> Ticket {
         self.serial += 1;
-        Ticket { priority, at, add: 0, takes: self.takes, serial: self.serial }
+        Ticket { priority, at, add: 0, takes: self.takes, serial: self.serial, is_retry: false }
     }
 }
 
@@ -162,16 +164,17 @@ impl<T: Hash + Eq + Clone> Keys<T> {
     }
 
     /// Sets the key's one timer, keeping the earlier time and the higher priority.
-    pub fn add_at(&mut self, key: T, mut priority: i32, at: Instant) {
+    pub fn add_at(&mut self, key: T, mut priority: i32, at: Instant, mut is_retry: bool) {
         if let Some(old) = self.timers.get_mut(&key) {
             priority = priority.max(old.priority);
+            is_retry |= old.is_retry;
             if old.at <= at {
-                old.priority = priority;
+                *old = Ticket { priority, is_retry, ..*old };
                 return;
             }
             self.schedule.remove(&old.by_time());
         }
-        let ticket = self.ticket(priority, at);
+        let ticket = Ticket { is_retry, ..self.ticket(priority, at) };
         self.schedule.insert(ticket.by_time(), key.clone());
         self.timers.insert(key, ticket);
     }
@@ -201,9 +204,16 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         }
     }
 
-    pub fn make_all_timers_due(&mut self, now: Instant) {
+    /// Makes every retry due, and drops the other timers that are not. Tells how many those were.
+    pub fn keep_only_retries(&mut self, now: Instant) -> usize {
+        let before = self.schedule.len();
+        self.timers.retain(|_, timer| timer.is_retry || timer.at <= now);
+        self.schedule.retain(|_, key| self.timers.contains_key(key));
+        shrink(&mut self.timers);
+        let dropped = before - self.schedule.len();
         self.all_due_at.get_or_insert(now);
         self.fire_due_timers(now);
+        dropped
     }
 
     fn fire_next_timer(&mut self, now: Instant) {
@@ -256,7 +266,7 @@ mod tests {
     fn tables_shrink_back_after_a_burst() {
         const BURST: u32 = 100_000;
         let (mut keys, now) = (Keys::new(), Instant::now());
-        (0..BURST).for_each(|key| keys.add_at(key, 0, now));
+        (0..BURST).for_each(|key| keys.add_at(key, 0, now, false));
         while keys.next_timer().is_some() {
             keys.fire_due_timers(now);
         }
@@ -272,7 +282,7 @@ mod tests {
         let (mut keys, now) = (Keys::new(), Instant::now());
         for step in 0..1000 {
             keys.add("a", step, now);
-            keys.add_at("a", step, now + Duration::from_secs(2000 - step as u64));
+            keys.add_at("a", step, now + Duration::from_secs(2000 - step as u64), false);
         }
         assert_eq!((keys.ready.len(), keys.schedule.len()), (1, 1));
     }

@@ -100,7 +100,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
             } else if delay.is_zero() {
                 keys.add(key, priority, now);
             } else {
-                keys.add_at(key, priority, deadline(now, delay));
+                keys.add_at(key, priority, deadline(now, delay), options.rate_limited);
             }
             true
         });
@@ -178,8 +178,9 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
 
     /// Refuses further adds, and waits until every key has been handed out and is done.
     ///
-    /// Delayed keys become ready at once, for one last attempt. Workers must keep running meanwhile. An earlier or
-    /// later [`shut_down`](Self::shut_down) ends the wait.
+    /// Keys that wait for a [retry](Self::add_rate_limited) become ready at once, for one last attempt. Other delayed
+    /// keys are dropped, since their time has not come. Workers must keep running meanwhile. An earlier or later
+    /// [`shut_down`](Self::shut_down) ends the wait.
     ///
     /// # Cancel safety
     ///
@@ -313,7 +314,7 @@ impl AddOptions {
     }
 }
 
-/// A key in progress. Dropping the guard marks the key done.
+/// A key in progress. Dropping the guard marks the key done; in a panic, it also sets the key up for a retry.
 #[must_use = "dropping the guard marks the key done"]
 pub struct Guard<T: Hash + Eq + Clone = String> {
     shared: Arc<Shared<T>>,
@@ -327,6 +328,11 @@ impl<T: Hash + Eq + Clone> Guard<T> {
     pub fn priority(&self) -> i32 {
         self.priority
     }
+
+    /// Queues the key again, because its worker was cut off. The work had been accepted, so no shutdown refuses it.
+    pub(super) fn put_back(&self) {
+        self.shared.update(|state, now| state.keys.add(self.key.clone(), self.priority, now));
+    }
 }
 
 impl<T: Hash + Eq + Clone> Deref for Guard<T> {
@@ -339,7 +345,11 @@ impl<T: Hash + Eq + Clone> Deref for Guard<T> {
 
 impl<T: Hash + Eq + Clone> Drop for Guard<T> {
     fn drop(&mut self) {
+        let backoff = std::thread::panicking().then(|| self.shared.limiter.when(&self.key));
         let time = self.shared.update(|state, now| {
+            if let Some(backoff) = backoff.filter(|_| state.phase == Phase::Open) {
+                state.keys.add_at(self.key.clone(), self.priority, deadline(now, backoff), true);
+            }
             state.keys.finish(self.add);
             state.keys.done(&self.key).map(|started| now - started)
         });

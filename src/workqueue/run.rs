@@ -18,7 +18,7 @@ use std::{
     time::Duration,
 };
 
-/// What a worker of [`WorkQueue::run_until`] wants for its key. Each answer clears the key's backoff.
+/// What a worker of [`WorkQueue::run`] wants for its key. Each answer clears the key's backoff.
 ///
 /// None of them removes a timer that the key has, or an add that came while it was in progress.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,18 +40,11 @@ impl From<()> for Next {
     }
 }
 
-/// What becomes of a key whose worker is dropped half-way.
-#[derive(Clone, Copy, PartialEq)]
-enum IfCutOff {
-    Forget,
-    Requeue,
-}
-
 /// A key with a worker.
 struct Turn<'a, T: Hash + Eq + Clone + Send + Sync + 'static> {
     queue: &'a WorkQueue<T>,
     key: Guard<T>,
-    needs_requeue: bool,
+    is_concluded: bool,
 }
 
 impl<T: Hash + Eq + Clone + Send + Sync + 'static> Turn<'_, T> {
@@ -63,7 +56,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> Turn<'_, T> {
     where
         T: Debug,
     {
-        self.needs_requeue = false;
+        self.is_concluded = true;
         let (queue, key, will_retry) = (self.queue.name(), &*self.key, || !self.queue.is_shutting_down());
         match &outcome {
             Ok(Ok(Next::Done | Next::After(_))) => {}
@@ -81,8 +74,8 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> Turn<'_, T> {
 
 impl<T: Hash + Eq + Clone + Send + Sync + 'static> Drop for Turn<'_, T> {
     fn drop(&mut self) {
-        if self.needs_requeue {
-            self.add_again(AddOptions::new());
+        if !self.is_concluded {
+            self.key.put_back();
         }
     }
 }
@@ -91,29 +84,30 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
     /// Calls `worker` for each key, up to `concurrency` at a time, until the queue is shut down and empty.
     /// A `concurrency` of 0 sets no limit.
     ///
-    /// A key whose worker succeeds is [forgotten](Self::forget). One whose worker fails or panics is logged with the
-    /// error, and [added again](Self::add_rate_limited) at the same priority unless the queue is shutting down.
+    /// A worker that succeeds gives `()` or a [`Next`], and its key is [forgotten](Self::forget). One that fails or
+    /// panics is logged with the error, and its key is [added again](Self::add_rate_limited) at the same priority,
+    /// unless the queue is shutting down.
     ///
     /// Nothing is spawned: the workers share the task that polls this future, which holds its own handle to the queue.
     /// To use several threads, spawn several of these.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the running workers, and marks their keys done without adding them again.
-    /// [`run_until`](Self::run_until) loses none.
-    pub fn run<F, Fut, E>(&self, concurrency: usize, worker: F) -> impl Future<Output = ()> + use<T, F, Fut, E>
+    /// Dropping the future drops the running workers, and queues their keys again.
+    pub fn run<F, Fut, N, E>(&self, concurrency: usize, worker: F) -> impl Future<Output = ()> + use<T, F, Fut, N, E>
     where
         F: FnMut(T) -> Fut,
-        Fut: Future<Output = Result<(), E>>,
+        Fut: Future<Output = Result<N, E>>,
+        N: Into<Next>,
         E: Debug,
     {
-        self.clone().work(concurrency, future::pending::<()>(), worker, IfCutOff::Forget)
+        self.run_until(concurrency, future::pending::<()>(), worker)
     }
 
     /// Like [`run`](Self::run), but once `stop` ends it starts nothing new, finishes the keys in progress, and returns.
     /// The queue stays open and keeps the rest, for a later call: run it for as long as you are the leader.
     ///
-    /// A worker may also answer with a [`Next`]. `stop` is polled even while every worker is busy.
+    /// `stop` is polled even while every worker is busy.
     ///
     /// ```
     /// # use kube_informer::workqueue::{Next, WorkQueue};
@@ -129,7 +123,7 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the running workers, and adds their keys again.
+    /// Dropping the future drops the running workers, and queues their keys again.
     pub fn run_until<S, F, Fut, N, E>(
         &self,
         concurrency: usize,
@@ -143,7 +137,7 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
         N: Into<Next>,
         E: Debug,
     {
-        self.clone().work(concurrency, stop, worker, IfCutOff::Requeue)
+        self.clone().work(concurrency, stop, worker)
     }
 
     async fn work<Fut, N: Into<Next>, E: Debug>(
@@ -151,7 +145,6 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
         concurrency: usize,
         stop: impl Future,
         mut worker: impl FnMut(T) -> Fut,
-        if_cut_off: IfCutOff,
     ) where
         Fut: Future<Output = Result<N, E>>,
     {
@@ -162,7 +155,7 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
         let keys = stream::unfold((), |()| async { Some((queue.get().await?, ())) }).take_until(poll_fn(poll_stop));
         let work = keys.for_each_concurrent((concurrency > 0).then_some(concurrency), |key| {
             let started = catch_unwind(AssertUnwindSafe(|| worker(T::clone(&key))));
-            let turn = Turn { queue, key, needs_requeue: if_cut_off == IfCutOff::Requeue };
+            let turn = Turn { queue, key, is_concluded: false };
             async move {
                 let outcome = match started {
                     Ok(work) => AssertUnwindSafe(work.map_ok(Into::into)).catch_unwind().await,

@@ -151,22 +151,27 @@ impl<T: Hash + Eq + Clone> Shared<T> {
     }
 
     pub fn stop(&self) {
-        let dropped = self.update(|state, now| {
-            (state.phase, state.is_cut_off) = (Phase::Stopped, state.is_halted);
+        self.log_dropped(self.update(|state, now| {
+            state.phase = Phase::Stopped;
+            state.is_cut_off = state.is_halted;
             state.keys.drop_later_timers(now)
-        });
-        if dropped > 0 {
-            tracing::info!(queue = self.name.as_deref(), keys = dropped, "shutdown dropped delayed keys");
-        }
+        }));
     }
 
     pub fn begin_drain(&self) {
-        self.update(|state, now| {
-            if state.phase == Phase::Open && !state.is_halted {
-                state.phase = Phase::Draining;
-                state.keys.make_all_timers_due(now);
+        self.log_dropped(self.update(|state, now| {
+            if state.phase != Phase::Open || state.is_halted {
+                return 0;
             }
-        });
+            state.phase = Phase::Draining;
+            state.keys.keep_only_retries(now)
+        }));
+    }
+
+    fn log_dropped(&self, keys: usize) {
+        if keys > 0 {
+            tracing::info!(queue = self.name.as_deref(), keys, "shutdown dropped delayed keys");
+        }
     }
 
     pub fn begin_halt(&self) {
@@ -243,7 +248,7 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
 /// A queue of any key type, as seen by whoever shuts it down.
 pub(crate) trait Drain: Send + Sync {
     fn name(&self) -> Option<&str>;
-    /// Refuses further adds and makes delayed keys ready.
+    /// Refuses further adds and makes retries ready.
     fn start_drain(&self);
     /// Hands out no more keys, and keeps them. The queue counts as drained once none is in progress.
     fn halt(&self);

@@ -18,7 +18,7 @@ impl Binding {
         let shard = watch.shard.map(|shard| shard.to_string()).unwrap_or_default();
         let mut settings = vec![
             ("cluster", cluster),
-            ("path", &source.path),
+            ("path", &source.location.path),
             ("metadataOnly", flag(source.metadata_only)),
             ("labelSelector", &watch.labels),
             ("fieldSelector", &watch.fields),

@@ -125,10 +125,10 @@ impl Keeper {
         name: Option<&str>,
         monitor: Arc<Monitor>,
     ) -> Arc<Self> {
-        let is_secrets = source.path.starts_with("/api/") && source.path.ends_with("/secrets");
+        let is_secrets = source.location.path.starts_with("/api/") && source.location.path.ends_with("/secrets");
         let binding = Binding::new(&options.cluster, source, watch, pipeline);
         let mut path = options.path.clone();
-        path.extend(options.is_folder.then(|| folder::file_name(&binding, &source.path, name)));
+        path.extend(options.is_folder.then(|| folder::file_name(&binding, &source.location.path, name)));
         Arc::new(Self {
             path,
             binding,

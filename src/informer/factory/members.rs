@@ -40,7 +40,7 @@ impl Identity {
     pub fn of<K: 'static>(builder: &AnyBuilder) -> Self {
         Self {
             rust_type: TypeId::of::<K>(),
-            path: builder.source.path.clone(),
+            path: builder.source.location.path.clone(),
             labels: builder.watch.labels.clone(),
             fields: builder.watch.fields.clone(),
             shard: builder.watch.shard,
@@ -76,7 +76,7 @@ pub(super) struct Member {
 impl Member {
     pub fn new(identity: Identity, builder: AnyBuilder) -> Self {
         let (outline, cache_file) = (builder.pipeline.outline(), builder.cache_file.clone());
-        let indexes = builder.indexes.iter().map(|(name, index)| (name.clone(), index.recipe())).collect();
+        let indexes = builder.indexes.iter().map(|(name, index)| (name.clone(), index.recipe.clone())).collect();
         let missing_as_empty = builder.missing_as_empty;
         let (informer, run) = builder.build();
         let (last_warning, starts_at, is_pinned, holds) = Default::default();
@@ -99,7 +99,7 @@ impl Member {
     /// Says which setting of a later request would be dropped if it shared this informer.
     pub fn dropped_setting(&self, request: &AnyBuilder) -> Option<String> {
         let differs = |name, recipe| self.indexes.get(name).is_some_and(|own| *own != recipe);
-        let own = match request.indexes.iter().find(|(name, index)| differs(*name, index.recipe())) {
+        let own = match request.indexes.iter().find(|(name, index)| differs(*name, index.recipe.clone())) {
             Some((name, _)) => format!("another index named {name:?}"),
             None if request.cache_file.is_none() || request.cache_file == self.cache_file => return None,
             None if self.cache_file.is_some() => "another cache file".into(),
@@ -110,7 +110,7 @@ impl Member {
 
     pub fn note_indexes(&mut self, request: &AnyBuilder) {
         for (name, index) in &request.indexes {
-            self.indexes.entry(name.clone()).or_insert_with(|| index.recipe());
+            self.indexes.entry(name.clone()).or_insert_with(|| index.recipe.clone());
         }
     }
 

@@ -278,7 +278,7 @@ impl FactoryBuilder {
         if !is_namespaced && *namespaces != all {
             return Err(invalid("a cluster-scoped resource cannot be limited to namespaces".into()));
         }
-        if let Some(name) = namespaces.iter().find(|name| !is_namespace_name(name)) {
+        if let Some(name) = namespaces.iter().find(|name| !name.is_empty() && !is_namespace_name(name)) {
             return Err(invalid(format!("{name:?} is not the name of a namespace")));
         }
         let name = own.clone().rev().find_map(|layer| layer.name.as_deref());

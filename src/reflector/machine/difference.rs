@@ -6,9 +6,9 @@ use super::{Machine, Output, Severity, Stage, listing::Listing, sizes::Sizes, st
 use crate::{
     reflector::{
         ending::{Class, Ending},
+        location::is_namespace_name,
         pulse::Sort,
         request::Request,
-        source::is_namespace_name,
     },
     wire::{EventType, Head, Item, compare_versions},
 };
@@ -119,7 +119,10 @@ impl Machine {
         let Stage::List(listing) = &mut self.stage else { return };
         let affordable = self.differences.affordable_fetches(listing.objects(), ceiling(&self.options));
         let Some(comparison) = &mut listing.comparison else { return };
-        if head.uid().is_empty() || head.version().is_empty() || !is_namespace_name(head.namespace()) {
+        if head.uid().is_empty()
+            || head.version().is_empty()
+            || !(head.namespace().is_empty() || is_namespace_name(head.namespace()))
+        {
             return self.handle_difference_refused();
         }
         if is_held {

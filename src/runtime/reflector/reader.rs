@@ -176,6 +176,12 @@ impl<K> Store<K> {
 
     /// Any version of an object, whether or not it is still in the store.
     pub(super) fn decode(&self, object: &Interned) -> Option<Arc<K>> {
+        if object.is_excerpt() {
+            // The type may need more than the excerpt has. The view then takes the whole object.
+            return (self.reads.downcast)(
+                (self.reads.decode)(object).inspect_err(|_| object.note_read(|_| false)).ok()?,
+            );
+        }
         let copy = object.pinned().cloned().map_or_else(|| (self.reads.decode)(object), Ok);
         (self.reads.downcast)(self.reported(copy)?)
     }
