@@ -299,7 +299,7 @@ async fn run_retries_errors_and_panics_and_forgets_on_success() {
 async fn run_keeps_the_priority_of_a_failed_key() {
     let queue = Queue::new();
     queue.add_with_priority("a", LOW_PRIORITY);
-    timeout(Duration::from_millis(1), queue.run(1, |_| async { Err(()) })).await.unwrap_err();
+    timeout(Duration::from_millis(1), queue.run(1, |_| async { Err::<(), _>(()) })).await.unwrap_err();
     assert_eq!(queue.get().await.unwrap().priority(), LOW_PRIORITY);
 }
 
@@ -307,7 +307,7 @@ async fn run_keeps_the_priority_of_a_failed_key() {
 async fn run_keeps_to_its_concurrency_and_a_drain_outlasts_failing_keys() {
     for (concurrency, seconds) in [(1, 5), (2, 3), (0, 1), (usize::MAX, 1)] {
         let (queue, start) = (queue_of(&["a", "b", "c", "d", "e"]), Instant::now());
-        let run = queue.run(concurrency, |_| sleep(SECOND).map(Err));
+        let run = queue.run(concurrency, |_| sleep(SECOND).map(Err::<(), _>));
         tokio::join!(run, queue.shut_down_with_drain());
         assert_eq!(start.elapsed(), SECOND * seconds);
     }
