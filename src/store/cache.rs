@@ -1,7 +1,8 @@
 //! The state behind a store, shared by its one writer and any number of readers.
 
 use super::{
-    index::{Definition, IndexTable},
+    index::{Definition, Recipe},
+    index_table::IndexTable,
     slots::{Chunk, Entry, Slots},
     table::{Key, Table},
     working_set::WorkingSet,
@@ -31,18 +32,17 @@ pub(crate) struct Cache {
 #[derive(Default)]
 pub(super) struct State {
     pub table: Table,
-    /// Only ever appended to.
-    pub definitions: Vec<Arc<Definition>>,
     pub version: String,
     pub births: u64,
     pub decoded: WorkingSet,
 }
 
 impl State {
-    pub fn index(&self, name: &str) -> Result<(&Arc<Definition>, &IndexTable), Error> {
-        let mut indexes = self.definitions.iter().zip(&self.table.indexes);
-        indexes
-            .find(|(definition, _)| definition.name == name && definition.is_filled.load(Ordering::Acquire))
+    pub fn index(&self, name: &str) -> Result<&IndexTable, Error> {
+        self.table
+            .indexes
+            .filled()
+            .find(|index| index.definition.is_named(name))
             .ok_or_else(|| Error::new(ErrorKind::InvalidInput, format!("the store has no index named {name:?}")))
     }
 
@@ -118,41 +118,54 @@ impl Cache {
         (state.table.slots.clone(), state.version.clone())
     }
 
-    pub(super) fn index_values(&self, definition: &Definition, interned: &Interned) -> Vec<String> {
-        definition.values(interned).map_err(|error| self.report(error)).unwrap_or_default()
+    /// Calls user code, so no lock may be held.
+    pub(super) fn index_values(&self, definition: &Arc<Definition>, interned: &Interned) -> Vec<String> {
+        // A typed index decodes, which a relist should not do for an object that has not changed.
+        let filed = (definition.recipe == Recipe::Typed).then(|| self.filed_values(definition, interned)).flatten();
+        filed.unwrap_or_else(|| definition.values(interned).map_err(|error| self.report(error)).unwrap_or_default())
     }
 
-    /// The index with this name, even if it is still being filled.
-    pub fn definition(&self, name: &str) -> Option<Arc<Definition>> {
-        self.state.read().definitions.iter().find(|definition| definition.name == name).cloned()
+    /// What the live table has this very version filed under.
+    fn filed_values(&self, definition: &Arc<Definition>, interned: &Interned) -> Option<Vec<String>> {
+        let table = &self.state.read().table;
+        let index = table.indexes.filled().find(|index| index.is_of(definition))?;
+        let (slot, _) = table.find(Key::new(interned.key_bytes()))?;
+        table.slots.holds(slot, interned).then(|| index.values_of(slot).map(String::from).collect())
     }
 
     /// The writer maintains the index from the start, while this call fills in the objects that were there before.
     pub fn add_index(&self, definition: Arc<Definition>) -> Result<(), Error> {
         definition.check_against(&self.pruning)?;
-        let (position, snapshot) = {
-            let mut state = self.state.write();
-            if state.definitions.iter().any(|other| other.name == definition.name) {
+        let snapshot = {
+            let table = &mut self.state.write().table;
+            if table.indexes.0.iter().any(|other| other.definition.is_named(&definition.name)) {
                 let message = format!("the store already has an index named {:?}", definition.name);
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
-            state.definitions.push(definition.clone());
-            state.table.indexes.push(IndexTable::default());
-            (state.definitions.len() - 1, state.table.slots.clone())
+            table.indexes.0.push(IndexTable::new(definition.clone()));
+            table.slots.clone()
         };
         let mut entries = snapshot.iter().peekable();
         while entries.peek().is_some() {
             let batch = entries.by_ref().take(FILL_BATCH);
             let batch: Vec<_> =
                 batch.map(|(slot, entry)| (slot, entry, self.index_values(&definition, &entry.interned))).collect();
-            let table = &mut self.state.write().table;
+            let Table { indexes, slots, .. } = &mut self.state.write().table;
+            let index = indexes.get_mut(&definition).expect("only the caller can remove the index");
             for (slot, entry, values) in batch {
-                if table.slots.holds(slot, &entry.interned) {
-                    table.indexes[position].file(slot, values);
+                if slots.holds(slot, &entry.interned) {
+                    index.file(slot, values);
                 }
             }
         }
         definition.is_filled.store(true, Ordering::Release);
         Ok(())
+    }
+
+    #[cfg(feature = "runtime")]
+    pub fn remove_index(&self, definition: &Arc<Definition>) {
+        let removed = self.state.write().table.indexes.0.extract_if(.., |index| index.is_of(definition)).next();
+        // Freeing it takes a while, so the lock must be gone by now.
+        drop(removed);
     }
 }

@@ -1,9 +1,5 @@
-//! Secondary indexes: what they are, and the tables that answer them.
+//! What a secondary index is made from.
 
-use super::{
-    garbage::Garbage,
-    slots::{CHUNK, trim},
-};
 use crate::{
     error::{Error, catch},
     json::{Paths, Pruning},
@@ -11,13 +7,12 @@ use crate::{
     origin::Origin,
 };
 use std::{
-    collections::{BTreeMap, BTreeSet},
     fmt,
     marker::PhantomData,
     sync::{Arc, atomic::AtomicBool},
 };
 
-/// The name under which [`Index::namespace`] speeds up [`Store::list_in`](super::Store::list_in).
+/// The usual name of an [`Index::namespace`].
 pub const NAMESPACE_INDEX: &str = "namespace";
 
 type Function = Arc<dyn Fn(&Interned) -> Vec<String> + Send + Sync>;
@@ -45,6 +40,9 @@ pub(crate) enum Recipe {
     Label(String),
     Paths(Paths),
     Function(Origin),
+    /// A function of the decoded object. Such an index is reached through its handle, and not by its name.
+    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
+    Typed,
 }
 
 impl Recipe {
@@ -55,13 +53,13 @@ impl Recipe {
                 Some(Paths::trusted([format!("/metadata/labels/{}", key.replace('~', "~0").replace('/', "~1"))]))
             }
             Self::Paths(paths) => Some(paths.clone()),
-            Self::Namespace | Self::Function(_) => None,
+            Self::Namespace | Self::Function(_) | Self::Typed => None,
         }
     }
 }
 
 impl<K> Index<K> {
-    fn of(recipe: Recipe, function: impl Fn(&Interned) -> Vec<String> + Send + Sync + 'static) -> Self {
+    pub(crate) fn of(recipe: Recipe, function: impl Fn(&Interned) -> Vec<String> + Send + Sync + 'static) -> Self {
         Self { function: Arc::new(function), recipe, kind: PhantomData }
     }
 
@@ -135,6 +133,10 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        self.name == name && self.recipe != Recipe::Typed
+    }
+
     /// Refuses an index that would stay empty, because the objects lack what it reads.
     pub fn check_against(&self, pruning: &Pruning) -> Result<(), Error> {
         let inputs = self.recipe.inputs();
@@ -149,82 +151,5 @@ impl Definition {
         values.sort_unstable();
         values.dedup();
         Ok(values)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct IndexTable {
-    /// A tree, since growing a hash table of many values would stop the watch for tens of milliseconds.
-    slots: BTreeMap<Arc<str>, BTreeSet<u32>>,
-    /// What each slot is filed under, so that removal needs no second call of the function. It is in chunks, so
-    /// that one object in a high slot does not keep room for all below it.
-    values: Vec<Option<Box<[Filed; CHUNK]>>>,
-}
-
-/// Most objects have one value, which then needs no allocation.
-#[derive(Default)]
-enum Filed {
-    #[default]
-    None,
-    One(Arc<str>),
-    Many(Box<[Arc<str>]>),
-}
-
-impl Filed {
-    fn as_slice(&self) -> &[Arc<str>] {
-        match self {
-            Self::None => &[],
-            Self::One(value) => std::slice::from_ref(value),
-            Self::Many(values) => values,
-        }
-    }
-}
-
-impl IndexTable {
-    pub fn slots(&self, value: &str) -> impl Iterator<Item = usize> {
-        self.slots.get(value).into_iter().flatten().map(|&slot| slot as usize)
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = &str> {
-        self.slots.keys().map(|value| &**value)
-    }
-
-    /// Files a slot under exactly these values, which are sorted and distinct.
-    pub fn file(&mut self, slot: usize, values: Vec<String>) {
-        let chunk = self.values.get(slot / CHUNK).and_then(Option::as_deref);
-        let previous = chunk.map_or(&[][..], |chunk| chunk[slot % CHUNK].as_slice());
-        if previous.iter().map(|value| &**value).eq(values.iter().map(String::as_str)) {
-            return;
-        }
-        for value in previous {
-            if self.slots.get_mut(value).is_some_and(|slots| slots.remove(&(slot as u32)) && slots.is_empty()) {
-                self.slots.remove(value);
-            }
-        }
-        let mut shared: Vec<_> = values.into_iter().map(|value| self.insert(slot, value)).collect();
-        if self.values.len() <= slot / CHUNK {
-            self.values.resize_with(slot / CHUNK + 1, || None);
-        }
-        let chunk = self.values[slot / CHUNK].get_or_insert_with(|| Box::new([const { Filed::None }; CHUNK]));
-        chunk[slot % CHUNK] = match shared.len() {
-            0 => Filed::None,
-            1 => Filed::One(shared.swap_remove(0)),
-            _ => Filed::Many(shared.into()),
-        };
-        if chunk.iter().all(|filed| matches!(filed, Filed::None)) {
-            self.values[slot / CHUNK] = None;
-            trim(&mut self.values, Option::is_none);
-        }
-    }
-
-    pub fn discard(self, garbage: &mut Garbage) {
-        garbage.add(self.values, CHUNK);
-        garbage.add(self.slots.into_values().flatten(), 1);
-    }
-
-    fn insert(&mut self, slot: usize, value: String) -> Arc<str> {
-        let value = self.slots.get_key_value(&*value).map_or_else(|| Arc::from(&*value), |(known, _)| known.clone());
-        self.slots.entry(value.clone()).or_default().insert(slot as u32);
-        value
     }
 }

@@ -5,7 +5,9 @@ mod columns;
 mod finder;
 mod garbage;
 mod index;
+mod index_table;
 mod key;
+mod lookup;
 mod selector;
 mod slots;
 mod snapshot;
@@ -15,22 +17,24 @@ mod working_set;
 mod writer;
 
 pub(crate) use cache::Cache;
-pub(crate) use index::{Definition, Recipe};
+#[cfg(feature = "runtime")]
+pub(crate) use index::Definition;
+pub(crate) use index::Recipe;
 pub use index::{Index, NAMESPACE_INDEX};
 pub use key::{ALL_NAMESPACES, object_key, split_key};
+#[cfg(feature = "runtime")]
+pub(crate) use lookup::Found;
 pub use selector::{AsSelector, Selector};
 pub(crate) use slots::{CHUNK, Chunk, Entry, Slots};
 pub use snapshot::Snapshot;
 pub(crate) use table::Key;
 pub use view::{View, ViewSnapshot};
-#[cfg(feature = "runtime")]
-pub(crate) use working_set::{Cold, Decode};
 pub(crate) use writer::Writer;
 
 use crate::{
     error::Error,
     json::Paths,
-    object::{Decoded, Interned, Object, Stored, decode_whole},
+    object::{Object, Stored, decode_whole},
 };
 use serde::de::DeserializeOwned;
 use std::{any::Any, collections::BTreeSet, fmt, marker::PhantomData, sync::Arc, time::Duration};
@@ -71,8 +75,8 @@ impl<K> Store<K> {
 
     /// The typed object with this key.
     ///
-    /// An object that is read repeatedly stays decoded, so from the third read on this costs about as much as
-    /// [`get`](Self::get). The copy is dropped when the object changes or goes unread for a while.
+    /// An object that is read again within two seconds stays decoded, so from the third read on this costs about as
+    /// much as [`get`](Self::get). The copy is dropped when the object changes or such reads stop.
     ///
     /// # Errors
     ///
@@ -81,7 +85,10 @@ impl<K> Store<K> {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        let copy = self.cache.get_decoded(Key::new(key.as_bytes()), decode::<K>, true).transpose()?;
+        let copy = self
+            .cache
+            .get_decoded(Key::new(key.as_bytes()), |object| Ok(Arc::new(decode::<K>(object)?)), true)
+            .transpose()?;
         Ok(copy.and_then(|copy| copy.downcast().ok()))
     }
 
@@ -110,7 +117,7 @@ impl<K> Store<K> {
         self.cache.snapshot().iter().map(|(_, entry)| entry.interned.key().to_owned()).collect()
     }
 
-    /// The objects whose labels match.
+    /// The objects whose labels match. It uses an index as [`list_in`](Self::list_in) does.
     pub fn list_matching(&self, selector: &Selector) -> Vec<Object<K>> {
         self.list_in("", selector)
     }
@@ -118,29 +125,12 @@ impl<K> Store<K> {
     /// The objects of one namespace whose labels match. [`ALL_NAMESPACES`] means all, and so does the
     /// empty namespace.
     ///
-    /// This scans the store, unless it has [`Index::namespace`] under the name [`NAMESPACE_INDEX`].
+    /// This scans the store, unless an index narrows the search: an [`Index::namespace`], or an [`Index::label`] for a
+    /// label that the selector tests with `=` or `in`. Their names do not matter.
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
-        let namespace = if namespace == ALL_NAMESPACES { "" } else { namespace };
-        let is_wanted = |interned: &&Interned| {
-            (namespace.is_empty() || interned.namespace() == namespace) && selector.matches_stored(interned)
-        };
-        let is_indexed =
-            || self.cache.state.read().index(NAMESPACE_INDEX).is_ok_and(|(index, _)| index.recipe == Recipe::Namespace);
-        if !namespace.is_empty()
-            && is_indexed()
-            && let Ok(mut objects) = self.by_index(NAMESPACE_INDEX, namespace)
-        {
-            objects.retain(|object| is_wanted(&&object.interned));
-            return objects;
-        }
-        self.cache
-            .snapshot()
-            .iter()
-            .map(|(_, entry)| &entry.interned)
-            .filter(is_wanted)
-            .cloned()
-            .map(Object::new)
-            .collect()
+        let namespace = Some(namespace).filter(|&namespace| !namespace.is_empty() && namespace != ALL_NAMESPACES);
+        let found = self.cache.select(namespace, selector, |object| selector.matches_stored(object));
+        found.into_iter().map(|found| Object::new(found.interned)).collect()
     }
 
     /// The resourceVersion of the last change, snapshot or bookmark that the contents reflect.
@@ -165,7 +155,7 @@ impl<K> Store<K> {
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
     pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<Object<K>>, Error> {
         let state = self.cache.state.read();
-        Ok(state.objects(state.index(index)?.1.slots(value)).into_iter().map(Object::new).collect())
+        Ok(state.objects(state.index(index)?.slots(value)).into_iter().map(Object::new).collect())
     }
 
     /// The objects that share any value of an index with `object`, which need not be in the store.
@@ -177,13 +167,13 @@ impl<K> Store<K> {
     pub fn by_index_of(&self, index: &str, object: &Object<K>) -> Result<Vec<Object<K>>, Error> {
         let values = self.index_values_of(index, object)?;
         let state = self.cache.state.read();
-        let (_, table) = state.index(index)?;
+        let table = state.index(index)?;
         let slots: BTreeSet<usize> = values.iter().flat_map(|value| table.slots(value)).collect();
         Ok(state.objects(slots).into_iter().map(Object::new).collect())
     }
 
     pub(crate) fn index_values_of(&self, index: &str, object: &Object<K>) -> Result<Vec<String>, Error> {
-        let definition = self.cache.state.read().index(index)?.0.clone();
+        let definition = self.cache.state.read().index(index)?.definition.clone();
         definition.values(&object.interned)
     }
 
@@ -204,7 +194,7 @@ impl<K> Store<K> {
     ///
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
     pub fn index_values(&self, index: &str) -> Result<Vec<String>, Error> {
-        Ok(self.cache.state.read().index(index)?.1.values().map(String::from).collect())
+        Ok(self.cache.state.read().index(index)?.values().map(String::from).collect())
     }
 
     /// Keeps `function`'s value for each object, and computes it again only when something within `paths` changes.
@@ -240,7 +230,7 @@ impl<K> Store<K> {
         View::new(self.clone(), None, move |object| Ok(function(Object::from_ref(object)))).await
     }
 
-    /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that. The default is 30 s.
+    /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that. The default is 2 s.
     pub fn set_decoded_expiry(&self, expiry: Duration) {
         self.cache.set_decoded_expiry(expiry);
     }
@@ -257,9 +247,9 @@ impl<K> Store<K> {
 }
 
 /// A panic in the type's `Deserialize` is an error of that one object.
-pub(crate) fn decode<K: DeserializeOwned + Send + Sync + 'static>(object: &Stored) -> Result<Decoded, Error> {
+pub(crate) fn decode<K: DeserializeOwned>(object: &Stored) -> Result<K, Error> {
     let decoded = crate::error::catch("a Deserialize implementation", || decode_whole::<K>(object));
-    Ok(Arc::new(decoded.map_err(|error| error.with_key(object.key()))??))
+    decoded.map_err(|error| error.with_key(object.key()))?
 }
 
 impl<K> Clone for Store<K> {

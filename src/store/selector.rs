@@ -52,6 +52,14 @@ impl Selector {
         self.0.is_empty() || self.matches_labels(object.label_finder())
     }
 
+    /// The values of which a matching object must have one for this label, if the selector names any.
+    pub(super) fn required_values(&self, label: &str) -> Option<Vec<&str>> {
+        self.0.iter().find_map(|(key, test)| match test {
+            Test::In(values) if key == label => Some(values.iter().map(String::as_str).collect()),
+            _ => None,
+        })
+    }
+
     fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|(key, test)| {
             let value = label(key);

@@ -4,7 +4,7 @@ use super::{
     columns::{Columns, Row},
     finder::Finder,
     garbage::Garbage,
-    index::IndexTable,
+    index_table::{IndexValues, Indexes},
     slots::{CHUNK, Entry, Slots, trim},
 };
 use crate::{object::Stored, wire::Head};
@@ -47,8 +47,7 @@ impl<'a> Key<'a> {
 
 /// What user code makes of an object. It is worked out before any lock is taken.
 pub(crate) struct Filing {
-    /// Its values in each index, in the order of the definitions.
-    pub(super) indexes: Vec<Vec<String>>,
+    pub(super) indexes: IndexValues,
     pub(super) views: Row,
 }
 
@@ -62,7 +61,7 @@ pub(crate) struct Table {
     /// For each chunk, a bit for each slot in use; and the chunks that are not full.
     occupied: Vec<u64>,
     with_room: BTreeSet<usize>,
-    pub(super) indexes: Vec<IndexTable>,
+    pub(super) indexes: Indexes,
     pub(super) views: Columns,
     pub json_bytes: usize,
 }
@@ -132,7 +131,7 @@ impl Table {
         }
         let old_identity = self.slots.get(slot).and_then(|old| self.custom_identity_hash(&old.interned));
         self.refile_identity(slot, old_identity, self.custom_identity_hash(&entry.interned));
-        self.indexes.iter_mut().zip(filing.indexes).for_each(|(index, values)| index.file(slot, values));
+        self.indexes.file(slot, filing.indexes);
         self.views.put(slot, filing.views, garbage);
         self.json_bytes += entry.interned.json_len();
         self.slots.set(slot, Some(entry)).inspect(|previous| self.json_bytes -= previous.interned.json_len())
@@ -148,7 +147,7 @@ impl Table {
         while self.with_room.last().is_some_and(|&chunk| chunk >= self.occupied.len()) {
             self.with_room.pop_last();
         }
-        self.indexes.iter_mut().for_each(|index| index.file(slot, Vec::new()));
+        self.indexes.0.iter_mut().for_each(|index| index.file(slot, Vec::new()));
         self.views.clear(slot, garbage);
         self.json_bytes -= entry.interned.json_len();
         Some(entry)
@@ -161,9 +160,19 @@ impl Table {
         }
     }
 
+    /// Gives a staged table the indexes and views of the live one. Those that are new have yet to be filled.
+    pub(super) fn follow(&mut self, live: &Self, garbage: &mut Garbage) {
+        self.indexes.follow(&live.indexes, self.keys.len() > 0, garbage);
+        self.views.follow(&live.views, &self.slots, garbage);
+    }
+
+    pub(super) fn is_filled(&self) -> bool {
+        !self.indexes.has_unfilled_chunks() && self.views.are_filled()
+    }
+
     pub(super) fn discard(self, garbage: &mut Garbage) {
         garbage.add(self.slots.into_chunks(), 2 * CHUNK);
-        self.indexes.into_iter().for_each(|index| index.discard(garbage));
+        self.indexes.0.into_iter().for_each(|index| index.discard(garbage));
         self.views.discard(garbage);
     }
 }

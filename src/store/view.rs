@@ -137,7 +137,7 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
             let value = values.get(slot)?.clone().downcast().ok()?;
             Some((Object::new(objects.get(slot)?.interned.clone()), value))
         };
-        Ok(state.index(index)?.1.slots(value).filter_map(pair).collect())
+        Ok(state.index(index)?.slots(value).filter_map(pair).collect())
     }
 
     /// The objects and their values as they are now, for a scan. It costs the same whatever their number.

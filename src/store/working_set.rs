@@ -1,16 +1,22 @@
 //! Decoded copies of the objects that are read repeatedly.
 //!
-//! The first read of an object leaves only a note, so that one pass over the store keeps nothing. A second read while
-//! the note is fresh keeps the copy. Time moves in ticks of half the expiry, which spares most reads the clock.
+//! A copy is kept where it saves more than it costs, which is in two cases:
+//!
+//! - **A hot object.** The first read leaves only a note, and a second read while the note is fresh keeps the copy.
+//!   Notes and copies are fresh for so short a time that a read at each resync keeps nothing. Time moves in ticks of half
+//!   the expiry, which spares most reads the clock.
+//! - **A scanned store.** A scan has every object decoded at its peak anyway. So from the second scan on, whatever is
+//!   decoded is kept, and the ticks stand still until the scans have stopped.
 
 use super::{
     cache::Cache,
-    slots::{Entry, Slots, trim},
+    lookup::Found,
+    slots::{Slots, trim},
     table::Key,
 };
 use crate::{
     error::Error,
-    object::{Decoded, Interned, Stored},
+    object::{Decoded, Interned},
 };
 use std::{
     convert::Infallible,
@@ -23,13 +29,12 @@ use std::{
 };
 use tokio::{runtime::Handle, task::AbortHandle, time::Instant};
 
-const DEFAULT_EXPIRY: Duration = Duration::from_secs(30);
+const DEFAULT_EXPIRY: Duration = Duration::from_secs(2);
+/// Enough for a scan every two minutes that comes a little late.
+const DEFAULT_SCAN_EXPIRY: Duration = Duration::from_secs(150);
 /// A read may come just before a tick, so a whole expiry has passed only after three.
 const TICKS_TO_EXPIRE: u32 = 3;
 const NEVER_READ: u32 = 0;
-
-/// Builds the decoded copy of an object.
-pub(crate) type Decode = fn(&Stored) -> Result<Decoded, Error>;
 
 #[derive(Default)]
 struct Cell {
@@ -44,8 +49,13 @@ pub(super) struct WorkingSet {
     limit: usize,
     tick_len: Duration,
     tick: u32,
-    /// Set while there are cells.
+    /// Set while there are cells, or the store is scanned.
     next_tick: Option<Instant>,
+    scan_expiry: Duration,
+    /// While the store is scanned, this lags by up to a tick.
+    scanned_at: Option<Instant>,
+    /// The latest scan came soon after another, and the next tick is not due until it has expired.
+    is_scanned: bool,
     /// Whether [`Cache::run_expiry`] is being polled.
     is_driven: bool,
     /// Set if nothing will poll that.
@@ -75,6 +85,9 @@ impl Default for WorkingSet {
             tick_len: DEFAULT_EXPIRY / 2,
             tick: 1,
             next_tick: None,
+            scan_expiry: DEFAULT_SCAN_EXPIRY,
+            scanned_at: None,
+            is_scanned: false,
             is_driven: false,
             own_timer: None,
         }
@@ -128,18 +141,28 @@ impl WorkingSet {
         Some(copy)
     }
 
-    fn note_read(&mut self, slot: usize, copy: &Decoded) {
+    /// An object has had to be decoded. A read that does not count leaves no note.
+    fn offer(&mut self, slot: usize, copy: &Decoded, counts_as_read: bool) {
+        if !counts_as_read && !self.is_scanned {
+            return;
+        }
         if self.cells.len() <= slot {
             self.cells.resize_with(slot + 1, Cell::default);
         }
         self.next_tick.get_or_insert_with(|| Instant::now() + self.tick_len);
         let cell = &mut self.cells[slot];
-        if std::mem::replace(cell.read_at.get_mut(), self.tick) != NEVER_READ
-            && cell.copy.is_none()
-            && self.copies < self.limit
-        {
+        let is_hot = counts_as_read && std::mem::replace(cell.read_at.get_mut(), self.tick) != NEVER_READ;
+        if (is_hot || self.is_scanned) && cell.copy.is_none() && self.copies < self.limit {
             cell.copy = Some(copy.clone());
             self.copies += 1;
+        }
+    }
+
+    #[cfg(feature = "runtime")]
+    fn note_scan(&mut self, now: Instant) {
+        if self.scanned_at.replace(now).is_some_and(|earlier| now - earlier <= self.scan_expiry) {
+            self.is_scanned = true;
+            self.next_tick = Some(now + self.scan_expiry + self.tick_len);
         }
     }
 
@@ -174,11 +197,13 @@ impl WorkingSet {
         let missed = due.elapsed().as_nanos() / self.tick_len.as_nanos();
         self.tick = self.tick.wrapping_add(1 + missed.min(TICKS_TO_EXPIRE.into()) as u32).max(1);
         self.next_tick = Some(Instant::now() + self.tick_len);
-        let tick = self.tick;
-        self.forget_where(|read_at| tick.wrapping_sub(read_at) >= TICKS_TO_EXPIRE)
+        // While the ticks stood still, the notes have told nothing.
+        let (tick, was_scanned) = (self.tick, self.is_scanned);
+        self.forget_where(|read_at| was_scanned || tick.wrapping_sub(read_at) >= TICKS_TO_EXPIRE)
     }
 
     fn forget_where(&mut self, is_stale: impl Fn(u32) -> bool) -> Vec<Decoded> {
+        self.is_scanned = false;
         let mut expired = Vec::new();
         for slot in 0..self.cells.len() {
             if is_stale(*self.cells[slot].read_at.get_mut()) {
@@ -191,33 +216,21 @@ impl WorkingSet {
     }
 }
 
-/// An object that has no decoded copy at hand.
-pub(crate) struct Cold {
-    slot: usize,
-    pub interned: Interned,
-}
-
-impl Cold {
-    fn new(slot: usize, entry: &Entry) -> Self {
-        Self { slot, interned: entry.interned.clone() }
-    }
-}
-
 impl Cache {
-    /// The decoded object. A read that does not count uses a copy if there is one, and does nothing to keep one.
+    /// The decoded object. A read that does not count uses a copy if there is one, and does nothing to make it hot.
     #[inline]
     pub fn get_decoded(
         self: &Arc<Self>,
         key: Key<'_>,
-        decode: Decode,
+        decode: impl FnOnce(&Interned) -> Result<Decoded, Error>,
         counts_as_read: bool,
     ) -> Option<Result<Decoded, Error>> {
         let state = self.state.read();
         let (slot, entry) = state.table.find(key)?;
         let Some(copy) = state.decoded.copy(slot, counts_as_read).or_else(|| entry.interned.pinned()).cloned() else {
-            let cold = Cold::new(slot, entry);
+            let cold = Found::new(slot, entry);
             drop(state);
-            return Some(if counts_as_read { self.read_cold(&cold, decode) } else { decode(&cold.interned) });
+            return Some(self.read_cold(&cold, decode, counts_as_read));
         };
         if !state.decoded.has_timer() && state.decoded.is_due() {
             drop(state);
@@ -228,43 +241,71 @@ impl Cache {
         Some(Ok(copy))
     }
 
-    /// Reads every object that `is_wanted`: those with a copy go through `convert`, and the rest are left to
-    /// [`Self::read_cold`]. Both callbacks run under the lock, so they must not be user code.
+    /// Notes a read of most of the store, and returns whether such reads are keeping it decoded.
     #[cfg(feature = "runtime")]
-    pub fn scan_decoded<T>(
+    pub fn note_scan(&self) -> bool {
+        let now = Instant::now();
+        // Scans in quick succession need not shut each other out.
+        let is_noted = |set: &WorkingSet| set.is_scanned && set.scanned_at.is_some_and(|at| now - at < set.tick_len);
+        if is_noted(&self.state.read().decoded) {
+            return true;
+        }
+        drop(self.expire_decoded());
+        let decoded = &mut self.state.write().decoded;
+        decoded.note_scan(now);
+        self.expiry_changed.notify_one();
+        decoded.is_scanned
+    }
+
+    /// Of these objects, or else of all: the copies that are at hand, and the rest, which are left to
+    /// [`Self::read_cold`]. `convert` runs under the lock, so it must not be user code.
+    #[cfg(feature = "runtime")]
+    pub fn copies_at_hand<T>(
         &self,
-        is_wanted: impl Fn(&Interned) -> bool,
+        found: Option<Vec<Found>>,
         convert: impl Fn(Decoded) -> Option<T>,
-    ) -> (Vec<T>, Vec<Cold>) {
+    ) -> (Vec<T>, Vec<Found>) {
         if self.state.read().decoded.is_due() {
             self.expire_decoded();
         }
-        let state = self.state.read();
-        let (mut hot, mut cold) = (Vec::with_capacity(state.table.len()), Vec::new());
-        state.table.slots.iter().filter(|(_, entry)| is_wanted(&entry.interned)).for_each(|(slot, entry)| match state
-            .decoded
-            .copy(slot, true)
-            .or_else(|| entry.interned.pinned())
+        let super::cache::State { table, decoded, .. } = &*self.state.read();
+        let (mut hot, mut cold) = (Vec::with_capacity(found.as_ref().map_or(table.len(), Vec::len)), Vec::new());
+        let mut sort = |slot, interned: &Interned, is_live: bool| match is_live
+            .then(|| decoded.copy(slot, true))
+            .flatten()
+            .or_else(|| interned.pinned())
         {
             Some(copy) => hot.extend(convert(copy.clone())),
-            None => cold.push(Cold::new(slot, entry)),
-        });
+            None => cold.push(Found { slot, interned: interned.clone() }),
+        };
+        match &found {
+            None => table.slots.iter().for_each(|(slot, entry)| sort(slot, &entry.interned, true)),
+            Some(found) => {
+                found.iter().for_each(|one| sort(one.slot, &one.interned, table.slots.holds(one.slot, &one.interned)));
+            }
+        }
         (hot, cold)
     }
 
-    /// Decodes an object, and keeps the copy if it is read repeatedly.
-    pub fn read_cold(self: &Arc<Self>, cold: &Cold, decode: Decode) -> Result<Decoded, Error> {
+    /// Decodes an object, and keeps the copy if it is hot or the store is scanned.
+    pub fn read_cold(
+        self: &Arc<Self>,
+        cold: &Found,
+        decode: impl FnOnce(&Interned) -> Result<Decoded, Error>,
+        counts_as_read: bool,
+    ) -> Result<Decoded, Error> {
         let copy = decode(&cold.interned)?;
         let mut state = self.state.write();
         let expired = state.decoded.expire_if_due();
         let was_idle = state.decoded.next_tick.is_none();
         if state.table.slots.holds(cold.slot, &cold.interned) {
-            state.decoded.note_read(cold.slot, &copy);
+            state.decoded.offer(cold.slot, &copy, counts_as_read);
             state.decoded.start_own_timer(self);
         }
+        let has_woken = was_idle && state.decoded.next_tick.is_some();
         drop(state);
         drop(expired);
-        if was_idle {
+        if has_woken {
             self.expiry_changed.notify_one();
         }
         Ok(copy)
@@ -279,7 +320,10 @@ impl Cache {
     }
 
     pub fn release_decoded(&self) {
-        let released = self.state.write().decoded.forget_where(|_| true);
+        let mut state = self.state.write();
+        state.decoded.scanned_at = None;
+        let released = state.decoded.forget_where(|_| true);
+        drop(state);
         drop(released);
     }
 
@@ -293,8 +337,9 @@ impl Cache {
     pub fn set_decoded_expiry(self: &Arc<Self>, expiry: Duration) {
         let tick_len = (expiry / 2).clamp(Duration::from_millis(1), crate::time::FOREVER);
         let decoded = &mut self.state.write().decoded;
-        decoded.tick_len = tick_len;
-        decoded.next_tick = decoded.next_tick.map(|_| Instant::now() + tick_len);
+        (decoded.tick_len, decoded.scan_expiry) = (tick_len, 2 * tick_len);
+        let ticks = if decoded.is_scanned { TICKS_TO_EXPIRE } else { 1 };
+        decoded.next_tick = decoded.next_tick.map(|_| Instant::now() + ticks * tick_len);
         decoded.stop_own_timer();
         decoded.start_own_timer(self);
         self.expiry_changed.notify_one();

@@ -4,7 +4,6 @@ use super::{
     cache::Cache,
     columns::Row,
     garbage::Garbage,
-    index::{Definition, IndexTable},
     slots::{CHUNK, Entry, Slots},
     table::{Filing, Key, Table},
 };
@@ -25,7 +24,6 @@ pub(crate) struct Unprepared;
 
 pub(crate) struct Writer {
     cache: Arc<Cache>,
-    definitions: Vec<Arc<Definition>>,
     births: u64,
     largest: usize,
     /// Where [`Self::similar`] last found its key. That object is nearly always the next to be written.
@@ -41,8 +39,6 @@ struct Staging {
     /// No slot below this is free in both tables.
     next_slot: usize,
     latest: Option<Interned>,
-    /// The first of the indexes that were added after some objects had been staged.
-    first_late_index: Option<usize>,
     /// How many chunks [`Writer::finish_staging`] has dealt with.
     finished_chunks: usize,
 }
@@ -51,7 +47,6 @@ impl Writer {
     pub fn new(cache: Arc<Cache>) -> Self {
         Self {
             cache,
-            definitions: Vec::new(),
             births: 0,
             largest: 0,
             likely_slot: AtomicUsize::new(0),
@@ -100,12 +95,13 @@ impl Writer {
 
     /// Runs the functions of the indexes and views, so no lock may be held.
     pub fn prepare(&self, interned: &Interned) -> Filing {
-        let (added, has_views) = {
-            let state = self.cache.state.read();
-            (state.definitions[self.definitions.len()..].to_vec(), !state.table.views.is_empty())
+        let (mut indexes, has_views): (Vec<_>, _) = {
+            let Table { indexes, views, .. } = &self.cache.state.read().table;
+            (indexes.0.iter().map(|index| (index.definition.clone(), Vec::new())).collect(), !views.is_empty())
         };
-        let definitions = self.definitions.iter().chain(&added);
-        let indexes = definitions.map(|definition| self.cache.index_values(definition, interned)).collect();
+        for (definition, values) in &mut indexes {
+            *values = self.cache.index_values(definition, interned);
+        }
         if !has_views {
             return Filing { indexes, views: Row::default() };
         }
@@ -117,8 +113,7 @@ impl Writer {
     /// Puts an entry in the slot of its key, or in a free one.
     pub fn put(&mut self, slot: usize, entry: Entry, filing: Filing) -> Result<(), Unprepared> {
         let mut state = self.cache.state.write();
-        self.definitions.extend_from_slice(&state.definitions[self.definitions.len()..]);
-        if filing.indexes.len() != state.definitions.len() || !state.table.views.are_all_in(&filing.views) {
+        if !state.table.indexes.are_all_in(&filing.indexes) || !state.table.views.are_all_in(&filing.views) {
             filing.views.discard(&mut self.garbage);
             return Err(Unprepared);
         }
@@ -183,17 +178,7 @@ impl Writer {
     }
 
     fn adopt_indexes_and_views(&mut self) {
-        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
-        {
-            let state = self.cache.state.read();
-            self.definitions.extend_from_slice(&state.definitions[self.definitions.len()..]);
-            table.views.follow(&state.table.views, &table.slots, &mut self.garbage);
-        }
-        if table.indexes.len() < self.definitions.len() && table.len() > 0 {
-            first_late_index.get_or_insert(table.indexes.len());
-            *finished_chunks = 0;
-        }
-        table.indexes.resize_with(self.definitions.len(), IndexTable::default);
+        self.staging.get_or_insert_default().table.follow(&self.cache.state.read().table, &mut self.garbage);
     }
 
     /// Gets the staged objects ready for [`Self::commit`], and returns them once they are. Each chunk is brought into
@@ -201,30 +186,33 @@ impl Writer {
     /// listeners a look inside. Work is taken from `budget`, one unit being a call of user code. No lock may be held.
     pub fn finish_staging(&mut self, budget: &mut usize) -> Option<Slots> {
         self.adopt_indexes_and_views();
-        let Staging { table, first_late_index, finished_chunks, .. } = self.staging.get_or_insert_default();
-        let late = first_late_index.unwrap_or(self.definitions.len());
+        let Staging { table, finished_chunks, .. } = self.staging.get_or_insert_default();
+        for index in &mut table.indexes.0 {
+            while let Some(chunk) = index.unfilled_from.filter(|_| *budget > 0) {
+                for (slot, entry) in table.slots.iter_chunk(chunk) {
+                    index.file(slot, self.cache.index_values(&index.definition, &entry.interned));
+                }
+                index.unfilled_from = Some(chunk + 1).filter(|&next| next < table.slots.chunks());
+                *budget = budget.saturating_sub(CHUNK);
+            }
+        }
         let (live, mut copies) = (self.cache.snapshot(), Vec::new());
         while *finished_chunks < table.slots.chunks() && *budget > 0 {
-            for (index, definition) in table.indexes[late..].iter_mut().zip(&self.definitions[late..]) {
-                for (slot, entry) in table.slots.iter_chunk(*finished_chunks) {
-                    index.file(slot, self.cache.index_values(definition, &entry.interned));
-                }
-            }
             copies.extend(table.slots.share_if_equal(&live, *finished_chunks));
             *finished_chunks += 1;
-            *budget = budget.saturating_sub(1 + CHUNK * (self.definitions.len() - late));
+            *budget -= 1;
         }
         self.garbage.add(copies, CHUNK);
         table.views.fill_staged(&table.slots, &self.cache, budget);
-        (*finished_chunks >= table.slots.chunks() && table.views.are_filled()).then(|| table.slots.clone())
+        (*finished_chunks >= table.slots.chunks() && table.is_filled()).then(|| table.slots.clone())
     }
 
     /// Makes the staged objects the contents of the cache, and returns what was there.
     pub fn commit(&mut self, version: &str) -> Result<Slots, Unprepared> {
         let mut state = self.cache.state.write();
         let is_ready = |Staging { table, .. }: &mut Staging| {
-            table.views.follow(&state.table.views, &table.slots, &mut self.garbage);
-            table.indexes.len() == state.definitions.len() && table.views.are_filled()
+            table.follow(&state.table, &mut self.garbage);
+            table.is_filled()
         };
         let staging = self.staging.take_if(is_ready).ok_or(Unprepared)?;
         debug_assert!(staging.finished_chunks >= staging.table.slots.chunks());

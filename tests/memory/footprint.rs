@@ -149,11 +149,11 @@ async fn decoded_copies_are_released_when_reads_stop() {
     assert_at_most("what one pass keeps", heap::live() - before.heap, 100 * KB);
     for _ in 0..10 {
         read_all();
-        tokio::time::sleep(Duration::from_secs(20)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
         assert_eq!(informer.stats().decoded_objects, 100);
     }
     assert!(heap::live() - before.heap > 2 * MB, "the copies should be what is measured");
-    tokio::time::sleep(Duration::from_secs(26)).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!(informer.stats().decoded_objects, 0);
     Mark::now().await.assert_flat_since(before, before);
 }

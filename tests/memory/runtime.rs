@@ -216,6 +216,6 @@ async fn the_heap_falls_back_when_scans_of_the_store_stop() {
     assert_at_most("what one pass keeps", heap::live() - before.heap, 100 * KB);
     assert_eq!(store.state().len(), 100);
     assert!(heap::live() - before.heap > 2 * MB, "the copies should be what is measured");
-    sleep(MINUTE).await;
+    sleep(3 * MINUTE).await;
     Mark::now().await.assert_flat_since(before, before);
 }

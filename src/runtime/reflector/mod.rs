@@ -1,15 +1,19 @@
 //! Caches that are fed by the stream of a [`watcher`](super::watcher()).
 
 mod codec;
+mod decoder;
 mod handle;
+mod index;
 mod names;
 mod reader;
 pub(super) mod reflect;
+mod scans;
 pub mod store;
 mod views;
 mod writer;
 
 pub use handle::ReflectHandle;
+pub use index::StoreIndex;
 pub use kube_runtime::reflector::{Lookup, ObjectRef, ObjectRefExtra};
 pub use store::{Store, store, store_plain, store_plain_shared, store_shared};
 pub(super) use writer::identity;

@@ -1,12 +1,17 @@
 //! kube-runtime's reads, on the cache and its working set.
 
-use super::{Lookup, ObjectRef, store::WriterDropped};
+use super::{
+    Lookup, ObjectRef,
+    decoder::{Decode, Decoder},
+    scans::ScanNotice,
+    store::WriterDropped,
+};
 use crate::{
     Informer,
-    error::{Error, ErrorKind},
+    error::Error,
     listener::Hub,
-    object::{Decoded, Interned, Stored},
-    store::{Cache, Cold, Decode, Key},
+    object::{Decoded, Interned},
+    store::{ALL_NAMESPACES, Cache, Found, Key},
 };
 use k8s_openapi::api::core::v1::Namespace;
 use kube_client::{
@@ -14,56 +19,47 @@ use kube_client::{
     core::{PartialObjectMeta, Selector, SelectorExt},
 };
 use serde::de::DeserializeOwned;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, panic::Location, sync::Arc, time::Duration};
 
 /// Reads the objects that a [`Writer`](super::store::Writer), a controller or an [`Informer`] keeps.
 ///
-/// A read decodes each object that it returns or tests. An object that is read repeatedly stays decoded until it
-/// changes or goes unread for a while, so two reads may or may not give the same `Arc`. [`objects`](Self::objects)
-/// reads without decoding. Lists come in no promised order, and the contents outlive the writer.
+/// A read decodes each object that it returns or tests. An object that is read every second or two stays decoded, and
+/// so does the whole store while it is scanned every minute or two; so two reads may or may not give the same `Arc`.
+/// A store that stays decoded saves no memory: an [`index`](Self::index) finds objects without a scan.
+///
+/// Lists come in no promised order, and the contents outlive the writer.
 pub struct Store<K> {
     pub(super) objects: crate::Store<K>,
     pub(super) hub: Arc<Hub>,
-    pub(super) reads: Reads<K>,
+    pub(super) decoder: Arc<Decoder<K>>,
+    reads: Reads<K>,
+    scan_notice: Arc<ScanNotice>,
     /// It is the store of an informer that has a key function.
     pub(super) has_custom_keys: bool,
 }
 
-type Scan<K> = (Vec<Arc<K>>, Vec<Cold>);
+/// The copies that are at hand, and the objects that have yet to be decoded.
+type Copies<K> = (Vec<Arc<K>>, Vec<Found>);
 
-/// What needs more of `K` than kube's methods ask for, captured where the store is made. Whole reads are captured, so
-/// that a hot one pays for one indirect call.
-pub(super) struct Reads<K> {
-    decode: Decode,
-    downcast: fn(Decoded) -> Option<Arc<K>>,
+/// These need more of `K` than kube's methods ask for, so they are captured where the store is made. Whole reads are
+/// captured, so that a hot one pays for one indirect call.
+struct Reads<K> {
     get: fn(&Store<K>, Key<'_>) -> Option<Arc<K>>,
-    scan: fn(&Cache, Option<&crate::Selector>) -> Scan<K>,
+    copies_at_hand: fn(&Cache, Option<Vec<Found>>) -> Copies<K>,
 }
 
 impl<K: Send + Sync + 'static> Store<K> {
-    pub(super) fn new(objects: crate::Store<K>, hub: Arc<Hub>, decode: Decode) -> Self {
+    pub(super) fn new(objects: crate::Store<K>, hub: Arc<Hub>, decode: Option<Decode<K>>) -> Self {
         let reads = Reads {
-            decode,
-            downcast: |copy| copy.downcast().ok(),
             get: |store, key| {
-                let copy = store.cache().get_decoded(key, store.reads.decode, true)?;
+                let copy = store.cache().get_decoded(key, |object| store.decoder.take(object), true)?;
                 store.reported(copy)?.downcast().ok()
             },
-            scan: |cache, selector| match selector {
-                None => cache.scan_decoded(|_| true, |copy| copy.downcast().ok()),
-                Some(selector) => cache.scan_decoded(
-                    |interned| interned.pinned().is_some() || selector.matches_stored(interned),
-                    |copy| copy.downcast().ok(),
-                ),
-            },
+            copies_at_hand: |cache, found| cache.copies_at_hand(found, |copy| copy.downcast().ok()),
         };
-        Self { objects, hub, reads, has_custom_keys: false }
+        let decoder = Arc::new(Decoder::new(decode));
+        Self { objects, hub, decoder, reads, scan_notice: Arc::default(), has_custom_keys: false }
     }
-}
-
-/// The decoder of a store in which every object is pinned.
-pub(super) fn only_pinned(object: &Stored) -> Result<Decoded, Error> {
-    object.pinned().cloned().ok_or_else(|| Error::new(ErrorKind::Decode, "has no decoded copy").with_key(object.key()))
 }
 
 impl<K> Store<K> {
@@ -94,35 +90,60 @@ impl<K> Store<K> {
         get(Key::of(namespace, &key.name)).or_else(|| namespace.and_then(|_| get(Key::of(None, &key.name))))
     }
 
-    /// Every object.
+    /// Every object. It is a scan.
     #[must_use]
+    #[track_caller]
     pub fn state(&self) -> Vec<Arc<K>> {
-        let (mut objects, cold) = (self.reads.scan)(self.cache(), None);
-        objects.extend(self.warm(cold));
-        objects
+        self.read_all(None)
     }
 
-    /// Any one object that meets the predicate, which runs with no lock held.
+    /// Any one object that meets the predicate, which runs with no lock held. It is a scan.
     #[must_use]
+    #[track_caller]
     pub fn find<P: Fn(&K) -> bool>(&self, predicate: P) -> Option<Arc<K>> {
-        self.scan(None).find(|object| predicate(object))
+        self.read(None, |hot, cold| hot.into_iter().chain(cold).find(|object| predicate(object)))
     }
 
-    /// The objects that meet the predicate, which runs with no lock held. They are decoded one at a time.
+    /// The objects that meet the predicate, which runs with no lock held. It is a scan.
     #[must_use]
+    #[track_caller]
     pub fn state_filter<P: Fn(&K) -> bool>(&self, predicate: P) -> Vec<Arc<K>> {
-        self.scan(None).filter(|object| predicate(object)).collect()
+        self.read(None, |hot, cold| hot.into_iter().chain(cold).filter(|object| predicate(object)).collect())
+    }
+
+    /// The objects of one namespace. No other is decoded.
+    ///
+    /// The empty namespace has the cluster-scoped objects, and [`ALL_NAMESPACES`] has all.
+    #[must_use]
+    #[track_caller]
+    pub fn state_in(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.read_all(Some(self.select(namespace, &Selector::default())))
     }
 
     /// The objects whose labels match. No other is decoded.
+    ///
+    /// It looks at the labels of every object, unless [`objects`](Self::objects) has an index that
+    /// [narrows the search](crate::Store::list_in).
     #[must_use]
+    #[track_caller]
     pub fn state_filter_selector(&self, selector: &Selector) -> Vec<Arc<K>>
     where
         K: ResourceExt,
     {
-        self.scan(Some(&crate::Selector::unchecked(selector.clone())))
-            .filter(|object| selector.matches(object.labels()))
-            .collect()
+        self.state_filter_selector_in(ALL_NAMESPACES, selector)
+    }
+
+    /// Like [`state_filter_selector`](Self::state_filter_selector), within a namespace as [`state_in`](Self::state_in)
+    /// takes it.
+    #[must_use]
+    #[track_caller]
+    pub fn state_filter_selector_in(&self, namespace: &str, selector: &Selector) -> Vec<Arc<K>>
+    where
+        K: ResourceExt,
+    {
+        let mut objects = self.read_all(Some(self.select(namespace, selector)));
+        objects.retain(|object| selector.matches(object.labels()));
+        objects
     }
 
     /// The number of objects.
@@ -145,7 +166,9 @@ impl<K> Store<K> {
         &self.objects
     }
 
-    /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that. The default is 30 s.
+    /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that.
+    ///
+    /// The default is 2 s for an object that is looked up, and 150 s for a store that is scanned. This sets both.
     pub fn set_decoded_expiry(&self, expiry: Duration) {
         self.objects.set_decoded_expiry(expiry);
     }
@@ -170,30 +193,57 @@ impl<K> Store<K> {
 
     /// Decodes an object for a reconcile. That read does not count, or every busy object would stay decoded.
     pub(in crate::runtime) fn decode_once(&self, key: Key<'_>) -> Option<Result<Arc<K>, Error>> {
-        let copy = self.cache().get_decoded(key, self.reads.decode, false)?;
-        copy.inspect_err(|error| self.cache().report(error.clone())).map(self.reads.downcast).transpose()
+        let copy = self.cache().get_decoded(key, |object| self.decoder.take(object), false)?;
+        copy.inspect_err(|error| self.cache().report(error.clone())).map(self.decoder.downcast).transpose()
     }
 
     /// Any version of an object, whether or not it is still in the store.
     pub(super) fn decode(&self, object: &Interned) -> Option<Arc<K>> {
         if object.is_excerpt() {
             // The type may need more than the excerpt has. The view then takes the whole object.
-            return (self.reads.downcast)(
-                (self.reads.decode)(object).inspect_err(|_| object.note_read(|_| false)).ok()?,
+            return (self.decoder.downcast)(
+                self.decoder.take(object).inspect_err(|_| object.note_read(|_| false)).ok()?,
             );
         }
-        let copy = object.pinned().cloned().map_or_else(|| (self.reads.decode)(object), Ok);
-        (self.reads.downcast)(self.reported(copy)?)
+        let copy = object.pinned().cloned().map_or_else(|| self.decoder.take(object), Ok);
+        (self.decoder.downcast)(self.reported(copy)?)
     }
 
-    fn scan(&self, selector: Option<&crate::Selector>) -> impl Iterator<Item = Arc<K>> {
-        let (hot, cold) = (self.reads.scan)(self.cache(), selector);
-        hot.into_iter().chain(self.warm(cold))
+    /// The matching objects, and all the pinned ones of the namespace, whose labels only the copy has.
+    fn select(&self, namespace: &str, selector: &Selector) -> Vec<Found> {
+        let (namespace, selector) = (
+            Some(namespace).filter(|&namespace| namespace != ALL_NAMESPACES),
+            crate::Selector::unchecked(selector.clone()),
+        );
+        self.cache().select(namespace, &selector, |object| object.pinned().is_some() || selector.matches_stored(object))
     }
 
-    fn warm(&self, cold: Vec<Cold>) -> impl Iterator<Item = Arc<K>> {
-        let read = |cold: Cold| self.reported(self.cache().read_cold(&cold, self.reads.decode));
-        cold.into_iter().filter_map(read).filter_map(self.reads.downcast)
+    #[track_caller]
+    pub(super) fn read_all(&self, found: Option<Vec<Found>>) -> Vec<Arc<K>> {
+        self.read(found, |mut hot, cold| {
+            hot.extend(cold);
+            hot
+        })
+    }
+
+    /// Reads what has been found, or else every object. `take` gets the copies that are at hand, and an iterator that
+    /// decodes the rest. To read more than half of the store is to scan it.
+    #[track_caller]
+    fn read<T>(
+        &self,
+        found: Option<Vec<Found>>,
+        take: impl FnOnce(Vec<Arc<K>>, &mut dyn Iterator<Item = Arc<K>>) -> T,
+    ) -> T {
+        let cache = self.cache();
+        let is_scan = found.as_ref().is_none_or(|found| found.len() > cache.len() / 2);
+        let is_kept = is_scan && cache.note_scan();
+        let (hot, cold) = (self.reads.copies_at_hand)(cache, found);
+        let decode = |cold| self.reported(cache.read_cold(&cold, |object| self.decoder.take(object), !is_scan));
+        let taken = take(hot, &mut cold.into_iter().filter_map(decode).filter_map(self.decoder.downcast));
+        if is_kept {
+            self.scan_notice.give_if_large::<K>(cache, Location::caller());
+        }
+        taken
     }
 
     /// Writers prove that what they store decodes, but informers and controllers do not.
@@ -210,14 +260,21 @@ impl<K> Store<K> {
 /// with the key's UID, or else any.
 impl<K: DeserializeOwned + Send + Sync + 'static> From<&Informer<K>> for Store<K> {
     fn from(informer: &Informer<K>) -> Self {
-        let store = Self::new(informer.store(), informer.hub().clone(), crate::store::decode::<K>);
+        let store = Self::new(informer.store(), informer.hub().clone(), Some(crate::store::decode::<K>));
         if informer.has_key_function() { store.with_custom_keys() } else { store }
     }
 }
 
 impl<K> Clone for Store<K> {
     fn clone(&self) -> Self {
-        Self { objects: self.objects.clone(), hub: self.hub.clone(), reads: Reads { ..self.reads }, ..*self }
+        Self {
+            objects: self.objects.clone(),
+            hub: self.hub.clone(),
+            decoder: self.decoder.clone(),
+            reads: Reads { ..self.reads },
+            scan_notice: self.scan_notice.clone(),
+            ..*self
+        }
     }
 }
 

@@ -53,7 +53,7 @@ impl<K: 'static> Store<K> {
         function: impl Fn(&K) -> T + Send + Sync + 'static,
     ) -> View<K, T> {
         let store = self.clone();
-        let view = View::new(self.objects().clone(), paths, move |object| {
+        let view = View::new(self.objects.clone(), paths, move |object| {
             // The store has reported the cause.
             let undecodable = || Error::new(ErrorKind::Decode, "does not decode").with_key(object.key());
             store.decode(object).map(|object| function(&object)).ok_or_else(undecodable)

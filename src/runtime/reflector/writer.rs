@@ -1,12 +1,12 @@
 //! Puts the objects of watcher events into the cache.
 
-use super::{Lookup, ReflectHandle, Store, codec::Codec, reader::only_pinned};
+use super::{Lookup, ReflectHandle, Store, codec::Codec, decoder::Decode};
 use crate::{
     error::Error,
     listener::Publisher,
     object::{Decoded, Interned, Interner},
     runtime::watcher::Event,
-    store::{Cache, Decode, Key, decode},
+    store::{Cache, Key, decode},
     time::end_turn,
     wire::Head,
 };
@@ -67,7 +67,7 @@ impl<K: Lookup + Clone + 'static> Writer<K> {
     where
         K: Internable,
     {
-        Self::with(decode::<K>, Some(Codec::new()))
+        Self::with(Some(decode::<K>), Some(Codec::new()))
     }
 
     /// Like [`new`](Self::new), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
@@ -83,7 +83,7 @@ impl<K: Lookup + Clone + 'static> Writer<K> {
     where
         K: Send + Sync,
     {
-        Self::with(only_pinned, None)
+        Self::with(None, None)
     }
 
     /// Like [`new_plain`](Self::new_plain), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
@@ -131,7 +131,7 @@ impl<K: Lookup + Clone> Writer<K> {
 }
 
 impl<K> Writer<K> {
-    fn with(decode: Decode, codec: Option<Codec<K>>) -> Self
+    fn with(decode: Option<Decode<K>>, codec: Option<Codec<K>>) -> Self
     where
         K: Send + Sync + 'static,
     {
@@ -155,7 +155,7 @@ impl<K> Writer<K> {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        Self::with(decode::<K>, None)
+        Self::with(Some(decode::<K>), None)
     }
 
     /// Applies an event whose object has not been decoded.

@@ -35,7 +35,7 @@ use serde_json::json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
-fn counted(name: usize, value: &str) -> Counted {
+pub fn counted(name: usize, value: &str) -> Counted {
     Counted { metadata: config_map(&name.to_string(), value).metadata, data: Tally::new(value) }
 }
 
@@ -43,12 +43,12 @@ fn key<K: Resource<DynamicType = ()>>(name: &str) -> ObjectRef<K> {
     ObjectRef::new(name).within("default")
 }
 
-fn value_is(value: &str) -> Selector {
+pub fn value_is(value: &str) -> Selector {
     Expression::Equal("value".into(), value.into()).into()
 }
 
 /// Twenty objects, whose values are their numbers modulo ten.
-fn filled() -> (Store<Counted>, Writer<Counted>) {
+pub fn filled() -> (Store<Counted>, Writer<Counted>) {
     let (reader, mut writer) = reflector::store();
     (0..20).for_each(|name| writer.apply_watcher_event(&Event::InitApply(counted(name, &(name % 10).to_string()))));
     writer.apply_watcher_event(&Event::InitDone);
@@ -82,15 +82,56 @@ async fn a_reflector_expires_the_copies_that_go_unread_with_no_event_and_no_read
     tokio::spawn(stream::pending().reflect(writer).for_each(|_| async {}));
     drop((reader.state(), reader.state()));
     DECODES.set(0);
-    sleep(Duration::from_secs(29)).await;
-    assert_eq!(ALIVE.get(), 20);
-    for _ in 0..10 {
+    sleep(Duration::from_secs(149)).await;
+    assert_eq!((ALIVE.get(), DECODES.get()), (20, 0));
+    for _ in 0..20 {
         assert!(reader.get(&key("3")).is_some());
-        sleep(Duration::from_secs(10)).await;
+        sleep(Duration::from_secs(1)).await;
     }
-    assert_eq!((ALIVE.get(), DECODES.get()), (1, 0));
-    sleep(Duration::from_secs(46)).await;
+    assert_eq!((ALIVE.get(), DECODES.get()), (1, 2), "the one hot object has had to earn its place");
+    sleep(Duration::from_secs(4)).await;
     assert_eq!(ALIVE.get(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn scans_every_two_minutes_decode_only_what_has_changed_and_rarer_ones_keep_nothing() {
+    let scans: [fn(&Store<Counted>); 4] = [
+        |store| drop(store.state()),
+        |store| drop(store.state_filter(|_| false)),
+        |store| drop(store.find(|_| false)),
+        |store| drop(store.state_in("default")),
+    ];
+    for (scan, (period, decodes, alive)) in
+        scans.into_iter().flat_map(|scan| [(scan, (125, 1, 20)), (scan, (200, 20, 0))])
+    {
+        let (reader, mut writer) = filled();
+        for round in 0..6 {
+            writer.apply_watcher_event(&Event::Apply(counted(3, &round.to_string())));
+            DECODES.set(0);
+            scan(&reader);
+            sleep(Duration::from_secs(period)).await;
+            assert!(round < 2 || (DECODES.get(), ALIVE.get()) == (decodes, alive), "every {period} s");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn lookups_at_each_resync_keep_nothing_even_after_a_busy_start() {
+    let (reader, _writer) = filled();
+    let by_value = reader.index(|object| [object.data.value.clone()]);
+    let passes: [&dyn Fn(&str); 3] =
+        [&|value| drop(reader.get(&key(value))), &|value| drop(by_value.get(value)), &|value| {
+            drop(reader.state_filter_selector(&value_is(value)))
+        }];
+    for pass in passes {
+        (0..30).for_each(|value| pass(&(value % 10).to_string()));
+        assert!(ALIVE.get() >= 10);
+        for _ in 0..5 {
+            sleep(Duration::from_secs(5)).await;
+            (0..10).for_each(|value| pass(&value.to_string()));
+            assert!(ALIVE.get() <= 1, "only the version that was indexed last may stay");
+        }
+    }
 }
 
 async fn tasks() -> usize {
@@ -103,9 +144,9 @@ async fn an_idle_store_expires_its_copies_on_a_timer_that_ends_with_the_last() {
     let (reader, mut writer) = filled();
     assert_eq!((reader.state().len(), tasks().await), (20, 0));
     assert_eq!((reader.state().len(), tasks().await), (20, 1));
-    sleep(Duration::from_secs(29)).await;
+    sleep(Duration::from_secs(149)).await;
     assert_eq!(ALIVE.get(), 20);
-    sleep(Duration::from_secs(17)).await;
+    sleep(Duration::from_secs(3)).await;
     assert_eq!((ALIVE.get(), tasks().await), (0, 0));
 
     let warm = || drop((reader.get(&key("3")), reader.get(&key("3"))));
@@ -144,7 +185,7 @@ async fn copies_expire_during_a_backoff_though_they_were_read_outside_the_runtim
     let read_twice = || (reader.state(), Arc::downgrade(&reader.state()[0])).1;
     let copy = std::thread::scope(|scope| scope.spawn(read_twice).join().unwrap());
     assert_eq!(copy.strong_count(), 1);
-    sleep(Duration::from_secs(46)).await;
+    sleep(Duration::from_secs(152)).await;
     assert_eq!(copy.strong_count(), 0);
 }
 

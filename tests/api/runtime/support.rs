@@ -112,12 +112,16 @@ impl io::Write for Text {
 
 impl Warnings {
     pub fn capture() -> Self {
+        Self::down_to(Level::WARN)
+    }
+
+    pub fn down_to(level: Level) -> Self {
         // While there is only one subscriber, tracing lets a thread that has none turn a log line off for all.
         static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
         LazyLock::force(&SECOND);
         let text = Text::default();
         let writer = text.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(Level::WARN).without_time();
+        let subscriber = tracing_subscriber::fmt().with_max_level(level).without_time();
         Self {
             text,
             _installed: tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish()),

@@ -1,0 +1,49 @@
+//! Tells a program, once, that its scans have given up the store's saving.
+
+use crate::store::Cache;
+use std::{
+    any::type_name,
+    panic::Location,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+/// Below this much JSON, what is kept decoded is not worth anyone's attention.
+const LARGE_JSON: usize = 1 << 20;
+/// What a JSON object with members takes once it is decoded, besides its text. Most are nodes of a `BTreeMap`.
+const BYTES_PER_MAP: usize = 400;
+const SAMPLES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct ScanNotice {
+    is_given: AtomicBool,
+}
+
+impl ScanNotice {
+    /// Call it after a scan that has left its objects decoded.
+    pub fn give_if_large<K>(&self, cache: &Cache, caller: &Location<'_>) {
+        if self.is_given.load(Relaxed) {
+            return;
+        }
+        let (objects, (len, json_bytes)) = (cache.decoded_len(), cache.size());
+        if objects.saturating_mul(json_bytes / len.max(1)) >= LARGE_JSON && !self.is_given.swap(true, Relaxed) {
+            let bytes = objects * mean_decoded_size(cache);
+            tracing::info!(
+                %caller,
+                r#type = type_name::<K>(),
+                objects,
+                bytes,
+                "scans keep a store decoded, which takes roughly {} MB; to avoid that, look objects up with \
+                 `Store::index`, `state_in` or `state_filter_selector`, or scan a `view_of`",
+                bytes.div_ceil(1_000_000),
+            );
+        }
+    }
+}
+
+/// An estimate, since a `K` cannot be asked for its size.
+fn mean_decoded_size(cache: &Cache) -> usize {
+    let (snapshot, step) = (cache.snapshot(), cache.len().div_ceil(SAMPLES).max(1));
+    let size = |json: Vec<u8>| json.len() + BYTES_PER_MAP * memchr::memmem::find_iter(&json, b"{\"").count();
+    let sizes: Vec<_> = snapshot.iter().step_by(step).map(|(_, entry)| size(entry.interned.compact_json())).collect();
+    sizes.iter().sum::<usize>() / sizes.len().max(1)
+}
