@@ -19,6 +19,8 @@ pub(crate) struct Serialized {
     is_delicate: bool,
     /// A hash of each flattened map that was put in order. serde does not tell whether one keeps an order of its own.
     reordered: Vec<u64>,
+    /// How many of k8s-openapi's times it has. Those are written without their finest digits.
+    pub times: usize,
 }
 
 impl Serialized {

@@ -1,6 +1,7 @@
 //! The immutable, interned object and its dictionary.
 
 mod decode;
+mod description;
 mod deserializer;
 mod diff;
 mod encode;
@@ -15,6 +16,8 @@ mod stored;
 mod tape;
 
 pub(crate) use decode::{from_expanded as decode_whole, from_slice as decode_slice};
+#[cfg(feature = "runtime")]
+pub(crate) use description::Describer;
 pub(crate) use diff::{differs, differs_in_both};
 pub(crate) use excerpt::Excerpts;
 pub use field::Field;
@@ -43,12 +46,14 @@ pub struct Object<K> {
 
 impl<K> Object<K> {
     pub(crate) fn new(interned: Interned) -> Self {
+        let interned = if interned.pinned().is_some() { interned.described().clone() } else { interned };
         Self { interned, kind: PhantomData }
     }
 
-    /// Borrows a version as a handle, which spares a scan two atomic operations and a cache miss for each object.
+    /// Borrows a version as a handle, which spares a scan two atomic operations for each object.
     #[allow(unsafe_code)]
     pub(crate) fn from_ref(interned: &Interned) -> &Self {
+        let interned = interned.described();
         // SAFETY: `Object` is a transparent wrapper of `Interned`, and has no invariant of its own.
         unsafe { &*std::ptr::from_ref(interned).cast::<Self>() }
     }

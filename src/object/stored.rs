@@ -2,6 +2,7 @@
 
 use super::{
     Field,
+    description::Description,
     node::Node,
     tape::{Own, Piece, Pieces, Tape},
 };
@@ -48,13 +49,15 @@ pub(super) struct Extras {
     pub spacing: Box<[u8]>,
     /// The copy that readers get, where the JSON cannot reproduce it.
     pub pinned: Option<Decoded>,
+    /// Only if the tape has nothing but the identity of the pinned copy.
+    pub description: Option<Description>,
     /// Only if a label has an escape or invalid UTF-8, and so cannot be borrowed from the JSON.
     labels: OnceLock<BTreeMap<String, String>>,
 }
 
 impl Extras {
     pub fn new(spacing: Box<[u8]>, pinned: Option<Decoded>) -> Self {
-        Self { spacing, pinned, labels: OnceLock::new() }
+        Self { spacing, pinned, description: None, labels: OnceLock::new() }
     }
 }
 

@@ -16,7 +16,11 @@ pub trait Sink {
     /// An object of the snapshot. A key may come again, with a later version.
     fn stage(&mut self, key: &str, json: &[u8]);
 
-    /// The snapshot is complete: the collection is exactly what was staged.
+    /// An object of the snapshot was refused, but it exists. If the key has not been staged and you hold a version with
+    /// this UID, stage that last good version.
+    fn keep(&mut self, key: &str, uid: &str);
+
+    /// The snapshot is complete: the collection is exactly what was staged or kept.
     fn commit_snapshot(&mut self, resource_version: &str);
 
     /// An object was added or changed.
@@ -118,10 +122,14 @@ impl Reflector {
                 self.validator.note_key(item.head.key(), false);
                 sink.delete(item.head.key(), None);
             }
-            Step::Staged(_, Err(error))
-            | Step::Added(_, Err(error))
-            | Step::Modified(_, Err(error))
-            | Step::Skipped(error) => {
+            Step::Staged(item, Err(error)) => {
+                sink.error(error.within(subject));
+                if !item.head.name().is_empty() {
+                    self.validator.note_key(item.head.key(), true);
+                    sink.keep(item.head.key(), item.head.uid());
+                }
+            }
+            Step::Added(_, Err(error)) | Step::Modified(_, Err(error)) | Step::Skipped(error) => {
                 sink.error(error.within(subject));
             }
             Step::Notice(Notice::SnapshotStart) => {

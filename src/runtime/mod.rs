@@ -2,14 +2,11 @@
 //!
 //! To port a program, turn off kube's `runtime` feature, and import from here whatever the compiler then misses.
 //!
-//! The default store keeps objects as interned JSON, so their type must be `Serialize` and `Deserialize`, and what
-//! serde does not show is lost. For `DeserializeGuard`, and for a type with skipped or redacted fields, call
-//! [`store_plain`](reflector::store_plain) in place of `store`.
-//!
 //! Types that need no change are kube-runtime's own, so ported code still fits other crates. What kube-runtime calls
 //! unstable is always on. `docs/migration.md` lists every difference.
 
 pub mod controller;
+mod handover;
 pub mod reflector;
 pub mod utils;
 pub mod watcher;

@@ -15,7 +15,8 @@ const NAME_HASHER: ahash::RandomState = ahash::RandomState::with_seeds(0, 0, 0, 
 
 pub(super) fn write(object: &impl Serialize, expected_len: usize) -> Result<Serialized> {
     let json = Vec::with_capacity(expected_len + expected_len / 4);
-    let mut writer = Writer { out: Serialized { json, marks: 0, is_delicate: false, reordered: Vec::new() }, depth: 0 };
+    let mut writer =
+        Writer { out: Serialized { json, marks: 0, is_delicate: false, reordered: Vec::new(), times: 0 }, depth: 0 };
     object.serialize(&mut writer)?;
     Ok(writer.out)
 }
@@ -223,9 +224,11 @@ impl<'a> Serializer for &'a mut Writer {
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &'static str, value: &T) -> Result<()> {
         self.mark(name);
+        let is_time = name.ends_with("Time");
+        self.out.times += usize::from(is_time);
         let text = self.value(value)?;
         // k8s-openapi writes what is in a `Some` directly, and only its newtypes can be `null`.
-        self.out.is_delicate |= text == b"null" || (text.starts_with(b"\"-") && name.ends_with("Time"));
+        self.out.is_delicate |= text == b"null" || (is_time && text.starts_with(b"\"-"));
         Ok(())
     }
 

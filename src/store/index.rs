@@ -83,7 +83,7 @@ impl<K> Index<K> {
     pub fn label(key: impl Into<String>) -> Self {
         let key = key.into();
         Self::of(Recipe::Label(key.clone()), move |interned| {
-            interned.label(&key).into_iter().map(String::from).collect()
+            interned.described().label(&key).into_iter().map(String::from).collect()
         })
     }
 
@@ -99,7 +99,7 @@ impl<K> Index<K> {
             None => String::from_utf8_lossy(&field.to_json()).into_owned(),
         };
         Self::of(Recipe::Paths(paths.clone()), move |interned| {
-            interned.root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect()
+            interned.described().root().select(&paths).into_iter().filter(|field| !field.is_null()).map(text).collect()
         })
     }
 

@@ -129,7 +129,7 @@ impl<K> Store<K> {
     /// label that the selector tests with `=` or `in`. Their names do not matter.
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
         let namespace = Some(namespace).filter(|&namespace| !namespace.is_empty() && namespace != ALL_NAMESPACES);
-        let found = self.cache.select(namespace, selector, |object| selector.matches_stored(object));
+        let found = self.cache.select(namespace, selector, |object| selector.matches_stored(object.described()));
         found.into_iter().map(|found| Object::new(found.interned)).collect()
     }
 
@@ -155,7 +155,9 @@ impl<K> Store<K> {
     /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
     pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<Object<K>>, Error> {
         let state = self.cache.state.read();
-        Ok(state.objects(state.index(index)?.slots(value)).into_iter().map(Object::new).collect())
+        let objects = state.objects(state.index(index)?.slots(value));
+        drop(state);
+        Ok(objects.into_iter().map(Object::new).collect())
     }
 
     /// The objects that share any value of an index with `object`, which need not be in the store.
@@ -169,7 +171,9 @@ impl<K> Store<K> {
         let state = self.cache.state.read();
         let table = state.index(index)?;
         let slots: BTreeSet<usize> = values.iter().flat_map(|value| table.slots(value)).collect();
-        Ok(state.objects(slots).into_iter().map(Object::new).collect())
+        let objects = state.objects(slots);
+        drop(state);
+        Ok(objects.into_iter().map(Object::new).collect())
     }
 
     pub(crate) fn index_values_of(&self, index: &str, object: &Object<K>) -> Result<Vec<String>, Error> {

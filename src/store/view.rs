@@ -135,9 +135,11 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
         let (objects, values) = (&state.table.slots, self.attachment.values(&state));
         let pair = |slot| {
             let value = values.get(slot)?.clone().downcast().ok()?;
-            Some((Object::new(objects.get(slot)?.interned.clone()), value))
+            Some((objects.get(slot)?.interned.clone(), value))
         };
-        Ok(state.index(index)?.slots(value).filter_map(pair).collect())
+        let pairs: Vec<_> = state.index(index)?.slots(value).filter_map(pair).collect();
+        drop(state);
+        Ok(pairs.into_iter().map(|(object, value)| (Object::new(object), value)).collect())
     }
 
     /// The objects and their values as they are now, for a scan. It costs the same whatever their number.

@@ -169,6 +169,16 @@ impl Writer {
         staging.table.put(slot, entry, filing, &mut self.garbage);
     }
 
+    /// Stages the live object with this key, unless the snapshot has a version already or `is_same_object` denies it.
+    #[cfg(feature = "runtime")]
+    pub fn carry_over(&mut self, key: &str, is_same_object: impl FnOnce(&Interned) -> bool) {
+        let key = key.as_bytes();
+        let is_staged = self.staging.as_ref().is_some_and(|staging| staging.table.find(Key::new(key)).is_some());
+        if let Some((_, live)) = self.find(key).filter(|(_, live)| !is_staged && is_same_object(&live.interned)) {
+            self.stage(live.interned);
+        }
+    }
+
     pub fn unstage(&mut self, key: &str) {
         if let Some(staging) = &mut self.staging
             && let Some((slot, _)) = staging.table.find(Key::new(key.as_bytes()))

@@ -8,9 +8,9 @@ use crate::{
 use serde::{Serialize, de::DeserializeOwned};
 use std::any::type_name;
 
-/// Checks that `object` comes back equal from its own JSON, which is how the default store of `runtime` keeps it.
+/// Checks that `object` comes back equal from its own JSON, which is how a `runtime` writer `with_serde` keeps it.
 ///
-/// That store makes a check of its own, but sees only what serde shows. This one compares with `==`, so it also finds
+/// That writer makes a check of its own, but sees only what serde shows. This one compares with `==`, so it also finds
 /// skipped fields and serializers that redact or round. Call it with samples in which every field is set, and set to
 /// something other than its default.
 ///
@@ -38,7 +38,7 @@ pub fn check_round_trip<K: Serialize + DeserializeOwned + PartialEq>(object: &K)
     let copy: K = decode_slice(&stored.json).map_err(|error| error.context(format!("{NOTICED}, as its JSON")))?;
     match (stored.round_trips::<K>(), copy == *object) {
         (true, true) => Ok(()),
-        (true, false) => Err(failure("comes back changed, and a store cannot notice; use a plain store".into())),
+        (true, false) => Err(failure("comes back changed, and a store cannot notice; do not use `with_serde`".into())),
         (false, _) => Err(failure(format!("comes back changed; {NOTICED}"))),
     }
 }

@@ -1,6 +1,7 @@
 //! `kube_informer::runtime`, the stand-in for `kube::runtime`.
 
 mod controller;
+mod handover;
 mod index;
 mod ported;
 mod store;

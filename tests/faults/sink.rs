@@ -25,6 +25,10 @@ impl Sink for Calls {
         self.0.push(format!("stage {key}@{}", version(json)));
     }
 
+    fn keep(&mut self, key: &str, uid: &str) {
+        self.0.push(format!("keep {key} of {uid}"));
+    }
+
     fn commit_snapshot(&mut self, resource_version: &str) {
         self.0.push(format!("commit {resource_version}"));
     }
@@ -106,6 +110,19 @@ async fn a_refused_object_reaches_a_sink_only_as_an_error_and_a_delete() {
     };
     let expected = format!("{SNAPSHOT}, LimitExceeded ns/a, InvalidObject ns/b, LimitExceeded ns/a, delete ns/a@?");
     assert_eq!(calls(&server, WatchOptions::new().max_object_bytes(500), act).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_is_told_to_keep_an_object_that_a_relist_refuses() {
+    let server = crate::seeded::server();
+    server.put_raw(&maps(), object("a", "u-1", "")).unwrap();
+    let act = || {
+        server.put_raw(&maps(), object("a", "u-1", r#""data":[1,,2],"#)).unwrap();
+        server.on_watches(WatchAction::Expire);
+    };
+    let relist = "Api error, begin, InvalidObject ns/a, keep ns/a of u-1, commit 3";
+    let expected = format!("begin, stage ns/a@2, commit 2, InvalidObject ns/a, {relist}");
+    assert_eq!(calls(&server, WatchOptions::new(), act).await, expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,12 +2,12 @@
 
 use crate::{
     error::{Error, ErrorKind},
-    object::{Decoded, Interned, Stored},
+    object::{Decoded, Describer, Interned, Stored},
 };
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock, Weak};
 
-pub(super) type Decode<K> = fn(&Stored) -> Result<K, Error>;
+pub(in crate::runtime) type Decode<K> = fn(&Stored) -> Result<K, Error>;
 
 /// It holds whatever needs more of `K` than kube's methods ask for, and is shared by a store's readers and its writer.
 pub(super) struct Decoder<K> {
@@ -15,6 +15,7 @@ pub(super) struct Decoder<K> {
     pub decode: OnceLock<Decode<K>>,
     pub erase: fn(Arc<K>) -> Decoded,
     pub downcast: fn(Decoded) -> Option<Arc<K>>,
+    pub describer: Arc<Describer>,
     /// The version that is being written, or was written last. Its indexes and its first read share this one copy.
     latest: Mutex<Option<(Weak<Stored>, Decoded)>>,
 }
@@ -22,7 +23,13 @@ pub(super) struct Decoder<K> {
 impl<K: Send + Sync + 'static> Decoder<K> {
     pub fn new(decode: Option<Decode<K>>) -> Self {
         let decode = decode.map_or_else(OnceLock::new, OnceLock::from);
-        Self { decode, erase: |copy| copy, downcast: |copy| copy.downcast().ok(), latest: Mutex::new(None) }
+        Self {
+            decode,
+            erase: |copy| copy,
+            downcast: |copy| copy.downcast().ok(),
+            describer: Arc::default(),
+            latest: Mutex::new(None),
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Caches that are fed by the stream of a [`watcher`](super::watcher()).
 
+mod built_in;
 mod codec;
 mod decoder;
 mod handle;
 mod index;
 mod names;
+mod objects;
 mod reader;
 pub(super) mod reflect;
 mod scans;
@@ -12,6 +14,7 @@ pub mod store;
 mod views;
 mod writer;
 
+pub(super) use decoder::Decode;
 pub use handle::ReflectHandle;
 pub use index::StoreIndex;
 pub use kube_runtime::reflector::{Lookup, ObjectRef, ObjectRefExtra};

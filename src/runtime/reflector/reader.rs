@@ -158,14 +158,6 @@ impl<K> Store<K> {
         self.objects.is_empty()
     }
 
-    /// The same cache, for indexes and for reads that decode nothing.
-    ///
-    /// Behind a plain writer, and for an object that cannot be serialized, the JSON holds only the name, namespace, UID
-    /// and resourceVersion. Keys and the namespace index then work, but labels and other paths are absent.
-    pub fn objects(&self) -> &crate::Store<K> {
-        &self.objects
-    }
-
     /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that.
     ///
     /// The default is 2 s for an object that is looked up, and 150 s for a store that is scanned. This sets both.

@@ -1,7 +1,10 @@
 //! The stream that feeds a writer.
 
 use super::{Lookup, store::Writer};
-use crate::runtime::watcher::{Event, Result};
+use crate::runtime::{
+    handover,
+    watcher::{Event, Result},
+};
 use futures::Stream;
 use std::{
     fmt,
@@ -15,11 +18,13 @@ pub struct Reflect<St, K> {
     stream: Pin<Box<St>>,
     /// Dropped when the stream ends, which ends the subscribers.
     writer: Option<Writer<K>>,
+    /// Each object is exactly what a watcher has made of the server's bytes.
+    is_unaltered: bool,
 }
 
 impl<St, K> Reflect<St, K> {
     pub(in crate::runtime) fn new(stream: St, writer: Writer<K>) -> Self {
-        Self { stream: Box::pin(stream), writer: Some(writer) }
+        Self { stream: Box::pin(stream), writer: Some(writer), is_unaltered: handover::is_unaltered::<St>() }
     }
 }
 
@@ -30,11 +35,11 @@ impl<St: Stream<Item = Result<Event<K>>>, K: Lookup + Clone> Stream for Reflect<
         let this = self.get_mut();
         let Some(writer) = &mut this.writer else { return Poll::Ready(None) };
         ready!(writer.poll_upkeep(cx));
-        let item = ready!(this.stream.as_mut().poll_next(cx));
-        match &item {
-            Some(Ok(event)) => writer.apply(event),
-            Some(Err(_)) => {}
-            None => this.writer = None,
+        let mut poll = || this.stream.as_mut().poll_next(cx);
+        let (item, original) = if this.is_unaltered { handover::with_original(poll) } else { (poll(), None) };
+        let item = ready!(item).map(|item| item.map(|event| writer.pass_on(event, original)));
+        if item.is_none() {
+            this.writer = None;
         }
         Poll::Ready(item)
     }

@@ -1,11 +1,14 @@
 //! Puts the objects of watcher events into the cache.
 
-use super::{Lookup, ReflectHandle, Store, codec::Codec, decoder::Decode};
+use super::{Lookup, ReflectHandle, Store, built_in, codec::Codec, decoder::Decode};
 use crate::{
     error::Error,
     listener::Publisher,
-    object::{Decoded, Interned, Interner},
-    runtime::watcher::Event,
+    object::{Interned, Interner},
+    runtime::{
+        handover::{self, Original},
+        watcher::Event,
+    },
     store::{Cache, Key, decode},
     time::end_turn,
     wire::Head,
@@ -14,6 +17,8 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{
+    any::type_name,
+    borrow::Cow,
     collections::HashSet,
     fmt,
     sync::Arc,
@@ -25,31 +30,29 @@ use tokio::{runtime::Handle, time::Instant};
 /// A bad object fails every read that comes across it, so the same warning is given only once in this time.
 const WARNING_PERIOD: Duration = Duration::from_secs(300);
 
-/// A type that the default store can keep as JSON. Every type with these bounds has it.
-///
-/// Generic code that makes such a store needs it as a bound: `K: Resource + Clone + Internable`.
-#[diagnostic::on_unimplemented(
-    message = "the default store keeps objects as JSON, and `{Self}` is not `Serialize + DeserializeOwned + Send + Sync`",
-    label = "needs those bounds, or a plain store",
-    note = "in generic code, add the bound `kube_informer::runtime::reflector::store::Internable`",
-    note = "to keep `Arc<{Self}>` as kube-runtime does, call `reflector::store_plain()` or `Writer::new_plain(..)`",
-    note = "their shared forms are `reflector::store_plain_shared(..)` and `Writer::new_plain_shared(..)`"
-)]
-pub trait Internable: Serialize + DeserializeOwned + Send + Sync + 'static {}
-
-#[diagnostic::do_not_recommend]
-impl<K: Serialize + DeserializeOwned + Send + Sync + 'static> Internable for K {}
-
 /// The one writer of a [`Store`]. Hand it to [`reflector`](super::reflector()), or feed it yourself.
+///
+/// A store gives back what it was given, whatever the type. The writer interns an object if it has JSON that is sure to
+/// do that, and otherwise keeps the object decoded, as kube-runtime does:
+///
+/// | The object | Is kept as |
+/// |---|---|
+/// | Comes straight from a [`watcher`](crate::runtime::watcher()), with or without a backoff | The server's JSON |
+/// | Is a stable kind of k8s-openapi's, its `PartialObjectMeta`, or a `DynamicObject` | Its own JSON |
+/// | Is given to a writer [`with_serde`](Self::with_serde) | Its own JSON |
+/// | Is any other, as a custom resource is after `modify` or `boxed` | `Arc<K>` |
 ///
 /// A store holds one kind, so its keys are names and namespaces; the `dyntype` of a constructor is not part of them.
 pub struct Writer<K> {
     reader: Store<K>,
     publisher: Publisher,
     interner: Interner,
-    /// `None` keeps every object as it is.
+    /// For objects that come without the server's bytes, or whose owner does not want those.
     codec: Option<Codec<K>>,
-    pin: fn(K) -> Decoded,
+    /// Finds the `Decode<K>` in an original. `None` if originals are not wanted.
+    decode_of: Option<fn(&Original) -> Option<Decode<K>>>,
+    /// The reason for keeping objects decoded has been logged, or needs no telling.
+    has_explained: bool,
     /// The queue size of each subscriber, if the writer is shared.
     buf_size: Option<usize>,
     /// The next object is likely to be about as long.
@@ -58,80 +61,118 @@ pub struct Writer<K> {
     has_runtime: bool,
 }
 
-impl<K: Lookup + Clone + 'static> Writer<K> {
-    /// A writer that interns objects as JSON. One that does not come back the same from its own JSON is kept as it is,
-    /// with one warning.
-    ///
-    /// What serde does not show, such as a skipped or redacted field, is lost; [`new_plain`](Self::new_plain) keeps it.
-    pub fn new(_dyntype: K::DynamicType) -> Self
-    where
-        K: Internable,
-    {
-        Self::with(Some(decode::<K>), Some(Codec::new()))
+impl<K: Lookup + Clone + Send + Sync + 'static> Writer<K> {
+    /// A writer that interns whatever it can.
+    pub fn new(_dyntype: K::DynamicType) -> Self {
+        let decode_of: fn(&Original) -> _ = |original| original.decode.downcast_ref().copied();
+        Self { codec: built_in::codec(), decode_of: Some(decode_of), has_explained: false, ..Self::plain(None) }
     }
 
     /// Like [`new`](Self::new), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
-    pub fn new_shared(buf_size: usize, dyntype: K::DynamicType) -> Self
-    where
-        K: Internable,
-    {
+    pub fn new_shared(buf_size: usize, dyntype: K::DynamicType) -> Self {
         Self { buf_size: Some(buf_size), ..Self::new(dyntype) }
     }
 
-    /// A writer that keeps each object as an `Arc<K>`. It needs no serde, and saves no memory.
-    pub fn new_plain(_dyntype: K::DynamicType) -> Self
-    where
-        K: Send + Sync,
-    {
-        Self::with(None, None)
+    /// A writer that keeps each object as an `Arc<K>`, and saves no memory.
+    ///
+    /// It is for a type that differs from one decode to the next, as one does that notes the time or shares a lock.
+    pub fn new_plain(_dyntype: K::DynamicType) -> Self {
+        Self::plain(None)
     }
 
     /// Like [`new_plain`](Self::new_plain), for [subscribers](Self::subscribe) that may each queue `buf_size` changes.
-    pub fn new_plain_shared(buf_size: usize, dyntype: K::DynamicType) -> Self
-    where
-        K: Send + Sync,
-    {
+    pub fn new_plain_shared(buf_size: usize, dyntype: K::DynamicType) -> Self {
         Self { buf_size: Some(buf_size), ..Self::new_plain(dyntype) }
+    }
+
+    /// Interns each object as its own JSON, so that a type of yours saves memory after `modify`, or when it is fed by
+    /// hand. It also keeps a narrow type from holding the members that it ignores.
+    ///
+    /// You vouch that serde shows all of the type: a skipped field is lost, and a redacted or rounded one comes back as
+    /// it was written. `testing::check_round_trip` finds those. The writer itself decodes each object's JSON, and keeps
+    /// the object decoded if the copy serializes otherwise.
+    ///
+    /// ```
+    /// # use {kube::{Api, ResourceExt}, kube_informer::runtime::{WatchStreamExt, reflector, watcher}};
+    /// # fn example(api: Api<k8s_openapi::api::core::v1::Pod>) {
+    /// let (store, writer) = reflector::store();
+    /// let events = watcher(api, Default::default()).modify(|object| object.managed_fields_mut().clear());
+    /// let events = events.reflect(writer.with_serde());
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_serde(self) -> Self
+    where
+        K: Serialize + DeserializeOwned,
+    {
+        let codec = self.codec.or_else(|| Some(Codec::vouched_for()));
+        Self { codec, decode_of: None, has_explained: false, ..self }
     }
 }
 
 impl<K: Lookup + Clone> Writer<K> {
     /// Applies one event. `InitApply` stays hidden until `InitDone`, and `Init` discards what is hidden.
     ///
-    /// An object with no name is logged and left out.
+    /// An object with no name is logged and left out. One that a watcher has left out of a snapshot, because it no
+    /// longer decodes, stays in its last good version; for that, apply `InitDone` as soon as the watcher gives it.
     pub fn apply_watcher_event(&mut self, event: &Event<K>) {
-        self.apply(event);
+        self.publish(event, head, |writer, object| writer.intern(object, None));
         while self.publisher.writer().free_some() {}
     }
 
-    pub(super) fn apply(&mut self, event: &Event<K>) {
-        let head = |object: &K| {
-            let [namespace, name, uid, version] =
-                [object.namespace(), object.name(), object.uid(), object.resource_version()]
-                    .map(Option::unwrap_or_default);
-            Head::new(&namespace, &name, &uid, &version)
+    /// Applies the event of a stream, and lends its object to the typed indexes and views, which then need no decode.
+    pub(super) fn pass_on(&mut self, event: Event<K>, original: Option<Original>) -> Event<K> {
+        let event = map_object(event, Arc::new);
+        let intern_and_lend = |writer: &mut Self, object: &Arc<K>| {
+            let (interned, decoder) = (writer.intern(object, original.as_ref())?, &writer.reader.decoder);
+            decoder.set_latest(Some((&interned, (decoder.erase)(object.clone()))));
+            Ok(interned)
         };
-        self.publish(event, head, |writer, object| writer.intern(object, &head(object)));
+        self.publish(&event, |object| head(&**object), intern_and_lend);
+        self.reader.decoder.set_latest(None);
+        map_object(event, Arc::unwrap_or_clone)
     }
 
-    /// Stores the object's JSON, and pins a copy of the object unless the JSON is known to give it back.
-    fn intern(&mut self, object: &K, head: &Head) -> Result<Interned, Error> {
-        let encoded = self.codec.as_mut().and_then(|codec| codec.encode(object, head.key(), self.last_len));
-        self.last_len = encoded.as_ref().map_or(0, |(json, _)| json.len());
+    /// Stores JSON that gives the object back or, failing that, its identity and a pinned copy.
+    fn intern(&mut self, object: &K, original: Option<&Original>) -> Result<Interned, Error> {
+        let (head, exact) = (head(object), self.exact_json(object, original));
+        self.last_len = exact.as_ref().map_or(0, |json| json.len());
         let similar = self.publisher.writer().similar(head.key());
-        let intern = |json: &[u8], comes_back: bool| {
-            let pinned = (!comes_back).then(|| (self.pin)(object.clone()));
-            self.interner.intern_item(json, head, head.key(), similar.as_deref(), pinned)
-        };
-        match encoded.map(|(json, comes_back)| intern(&json, comes_back)) {
-            Some(Ok(interned)) => Ok(interned),
-            _ => intern(json!({ "metadata": identity(head) }).to_string().as_bytes(), false),
+        let intern =
+            |json: &[u8], pinned| self.interner.intern_item(json, &head, head.key(), similar.as_deref(), pinned);
+        if let Some(Ok(interned)) = exact.map(|json| intern(&json, None)) {
+            return Ok(interned);
+        }
+        let (decoder, identity) = (&self.reader.decoder, json!({ "metadata": identity(&head) }).to_string());
+        let pinned = intern(identity.as_bytes(), Some((decoder.erase)(Arc::new(object.clone()))))?;
+        let pinned = decoder.describer.adopt(pinned);
+        self.explain_pinning(head.key());
+        Ok(pinned)
+    }
+
+    /// It also sees to it that readers know how to decode that JSON.
+    fn exact_json<'a>(&self, object: &K, original: Option<&'a Original>) -> Option<Cow<'a, [u8]>> {
+        let received = || Some((Cow::Borrowed(&*original?.json), self.decode_of?(original?)?));
+        let encoded = |codec: &Codec<K>| Some((Cow::Owned((codec.encode)(object, self.last_len)?), codec.decode));
+        let (json, decode) = received().or_else(|| encoded(self.codec.as_ref()?))?;
+        self.reader.decoder.decode.get_or_init(|| decode);
+        Some(json)
+    }
+
+    fn explain_pinning(&mut self, key: &str) {
+        if !std::mem::replace(&mut self.has_explained, true) {
+            let reason = match self.codec {
+                Some(_) => "they do not come back from their own JSON",
+                None => "they do not come straight from a watcher; `Writer::with_serde` would intern them",
+            };
+            let (r#type, first) = (type_name::<K>(), key);
+            tracing::info!(r#type, first, "a store keeps objects decoded, which saves no memory, because {reason}");
         }
     }
 }
 
 impl<K> Writer<K> {
-    fn with(decode: Option<Decode<K>>, codec: Option<Codec<K>>) -> Self
+    fn plain(decode: Option<Decode<K>>) -> Self
     where
         K: Send + Sync + 'static,
     {
@@ -142,8 +183,9 @@ impl<K> Writer<K> {
             reader: Store::new(crate::Store::new(cache, None), publisher.hub().clone(), decode),
             publisher,
             interner: Interner::new(),
-            codec,
-            pin: |object| Arc::new(object),
+            codec: None,
+            decode_of: None,
+            has_explained: true,
             buf_size: None,
             last_len: 0,
             has_runtime: false,
@@ -155,12 +197,32 @@ impl<K> Writer<K> {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        Self::with(Some(decode::<K>), None)
+        Self::plain(Some(decode::<K>))
     }
 
-    /// Applies an event whose object has not been decoded.
-    pub(in crate::runtime) fn apply_interned(&mut self, event: &Event<Interned>) {
+    /// Applies an event whose object has not been decoded. It fails if the store keeps an earlier version instead,
+    /// because this one does not decode.
+    pub(in crate::runtime) fn apply_interned(&mut self, event: &Event<Interned>) -> Result<(), Error> {
+        if let Event::Apply(new) | Event::InitApply(new) = event
+            && let Some((old, error)) = self.last_good_in_place_of(new)
+        {
+            match event {
+                Event::Apply(_) => self.publisher.writer().set_version(new.version()),
+                _ => self.publisher.writer().stage(old),
+            }
+            self.reader.cache().report(error.clone());
+            return Err(error);
+        }
         self.publish(event, |object| object.head(), |_, object| Ok(object.clone()));
+        Ok(())
+    }
+
+    /// Only a change is decoded, and its reconcile then finds that copy.
+    fn last_good_in_place_of(&self, new: &Interned) -> Option<(Interned, Error)> {
+        let (cache, decoder) = (self.reader.cache(), &self.reader.decoder);
+        let old = cache.get(Key::new(new.key_bytes())).filter(|old| old.has_uid_of(new) && !old.is_equal(new))?;
+        let error = decoder.share(new).err()?;
+        decoder.take(&old).is_ok().then_some((old, error))
     }
 
     fn publish<T>(
@@ -178,7 +240,7 @@ impl<K> Writer<K> {
         }
         match event {
             Event::Init => self.publisher.writer().abandon_snapshot(),
-            Event::InitDone => self.publisher.commit(""),
+            Event::InitDone => self.commit(),
             Event::Delete(object) => self.delete(&head(object)),
             Event::Apply(object) | Event::InitApply(object) => match intern(self, object) {
                 Ok(interned) if matches!(event, Event::Apply(_)) => self.publisher.put(interned),
@@ -186,6 +248,15 @@ impl<K> Writer<K> {
                 Err(error) => self.reader.cache().report(error),
             },
         }
+    }
+
+    fn commit(&mut self) {
+        for left_out in handover::left_out().iter() {
+            // The stream may have stripped the UID.
+            let is_same_object = |stored: &Interned| ["", left_out.uid()].contains(&&*stored.uid());
+            self.publisher.writer().carry_over(left_out.key(), is_same_object);
+        }
+        self.publisher.commit("");
     }
 
     /// Like kube's, a writer with subscribers lets an object outlive a late delete of an earlier one with its name.
@@ -220,6 +291,22 @@ impl<K> Writer<K> {
     }
 }
 
+fn head<K: Lookup>(object: &K) -> Head {
+    let [namespace, name, uid, version] =
+        [object.namespace(), object.name(), object.uid(), object.resource_version()].map(Option::unwrap_or_default);
+    Head::new(&namespace, &name, &uid, &version)
+}
+
+fn map_object<A, B>(event: Event<A>, map: impl FnOnce(A) -> B) -> Event<B> {
+    match event {
+        Event::Apply(object) => Event::Apply(map(object)),
+        Event::Delete(object) => Event::Delete(map(object)),
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(map(object)),
+        Event::InitDone => Event::InitDone,
+    }
+}
+
 fn warn_now_and_then() -> impl Fn(Error) + Send + Sync {
     let given = Mutex::new((Instant::now(), HashSet::new()));
     move |error| {
@@ -245,7 +332,7 @@ pub(in crate::runtime) fn identity(head: &Head) -> Value {
     fields.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
-impl<K: Lookup<DynamicType: Default> + Clone + Internable> Default for Writer<K> {
+impl<K: Lookup<DynamicType: Default> + Clone + Send + Sync + 'static> Default for Writer<K> {
     fn default() -> Self {
         Self::new(Default::default())
     }

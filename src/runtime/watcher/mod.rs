@@ -18,7 +18,14 @@ use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use reader::Decoder;
 use serde::de::DeserializeOwned;
-use std::{fmt::Debug, future::ready, marker::PhantomData, time::Duration};
+use std::{
+    fmt::Debug,
+    future::ready,
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
 use watch::Watch;
 
 /// kube's default backoff starts over after this long without an error.
@@ -37,7 +44,7 @@ pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(121);
 ///
 /// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.
 /// Since every error item costs the caller a backoff, the bad objects of one snapshot share an item, which comes just
-/// before `InitDone`, and so do those that follow one another on the watch.
+/// before `InitDone`, and so do those that follow one another on the watch. A store keeps the last version that decoded.
 ///
 /// # Cancel safety
 ///
@@ -46,7 +53,7 @@ pub fn watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static>(
     api: Api<K>,
     watcher_config: Config,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
-    events(Source::new(api), options(watcher_config), Decoder(PhantomData))
+    Events::new(Source::new(api), options(watcher_config))
 }
 
 /// Like [`watcher`], for a link that is paid for by the byte: lists come in gzipped pages, and are never streamed.
@@ -59,7 +66,7 @@ pub fn metered_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + '
     api: Api<K>,
     watcher_config: Config,
 ) -> impl Stream<Item = Result<Event<K>>> + Send {
-    events(Source::new(api), options(watcher_config).streaming_lists(false).metered(true), Decoder(PhantomData))
+    Events::new(Source::new(api), options(watcher_config).streaming_lists(false).metered(true))
 }
 
 /// Like [`watcher`], but asks the server for metadata only.
@@ -70,7 +77,7 @@ pub fn metadata_watcher<K: Resource + Clone + DeserializeOwned + Debug + Send + 
 ) -> impl Stream<Item = Result<Event<PartialObjectMeta<K>>>> + Send {
     let mut source = Source::new(api);
     source.metadata_only = true;
-    events(source, options(watcher_config), Decoder(PhantomData))
+    Events::new(source, options(watcher_config))
 }
 
 /// Watches one object: `Some` for each version, and `None` when it is deleted or a snapshot lacks it.
@@ -95,6 +102,23 @@ pub fn watch_object<K: Resource + Clone + DeserializeOwned + Debug + Send + 'sta
             Err(error) => Some(Err(error)),
         })
     })
+}
+
+/// The stream of a watcher. A writer [knows it by its name](super::handover::is_unaltered).
+pub(super) struct Events<K>(stream::BoxStream<'static, Result<Event<K>>>);
+
+impl<K: DeserializeOwned + Send + 'static> Events<K> {
+    fn new(source: Source, options: WatchOptions) -> Self {
+        Self(events(source, options, Decoder(PhantomData)).boxed())
+    }
+}
+
+impl<K> Stream for Events<K> {
+    type Item = Result<Event<K>>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(cx)
+    }
 }
 
 /// The events of a collection, with what `reader` makes of each object.

@@ -4,7 +4,10 @@ use crate::{
     error::Error,
     object::{Field, decode_slice},
     reflector::Receiver,
-    runtime::reflector::identity,
+    runtime::{
+        handover::{Original, offer_original},
+        reflector::{Decode, identity},
+    },
     wire::Item,
 };
 use serde::de::DeserializeOwned;
@@ -14,6 +17,9 @@ use std::marker::PhantomData;
 pub(in crate::runtime) trait Reader: Receiver<Refusal = Error> {
     /// Something to put in the `Delete` of an object that could not be read.
     fn hollow(&self, item: &Item) -> Option<Self::Object>;
+
+    /// What was read from this item is about to be given to the caller.
+    fn hand_over(&self, _item: &Item) {}
 }
 
 pub(super) struct Decoder<K>(pub PhantomData<fn() -> K>);
@@ -32,7 +38,12 @@ impl<K: DeserializeOwned> Receiver for Decoder<K> {
     }
 }
 
-impl<K: DeserializeOwned> Reader for Decoder<K> {
+impl<K: DeserializeOwned + 'static> Reader for Decoder<K> {
+    fn hand_over(&self, item: &Item) {
+        let decode = const { &(crate::store::decode::<K> as Decode<K>) };
+        offer_original(|| Original { json: item.json.clone(), decode });
+    }
+
     /// A `K` of the item's type and metadata alone or, failing that, of its identity.
     fn hollow(&self, item: &Item) -> Option<K> {
         let head = &item.head;

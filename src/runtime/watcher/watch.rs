@@ -7,9 +7,10 @@ use super::{
 use crate::{
     error::ErrorKind,
     reflector::{Cause, Driver, During, Failure, Notice, Source, Step, WatchOptions},
-    wire::Item,
+    runtime::handover,
+    wire::{Head, Item},
 };
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(super) struct Watch<R> {
     driver: Driver,
@@ -17,6 +18,10 @@ pub(super) struct Watch<R> {
     subject: String,
     reader: R,
     refusals: Refusals,
+    /// The refused objects of the snapshot, until the poll after its `InitDone`.
+    left_out: Arc<Vec<Head>>,
+    /// The caller may have a version of any object, from an earlier snapshot.
+    has_synced: bool,
     relapses: Relapses,
     phase: Phase,
     /// The snapshot in progress may be a streaming list, and nothing has been said to be wrong with it.
@@ -41,7 +46,18 @@ impl<R: Reader> Watch<R> {
         let driver = Driver::new(source, options);
         let (subject, refusals) = (driver.describe(), Refusals::new(driver.describe()));
         let (relapses, phase) = (Relapses::default(), Phase::Unstarted);
-        Self { driver, subject, reader, refusals, relapses, phase, is_streaming_well: false, wants_streaming }
+        Self {
+            driver,
+            subject,
+            reader,
+            refusals,
+            left_out: Arc::default(),
+            has_synced: false,
+            relapses,
+            phase,
+            is_streaming_well: false,
+            wants_streaming,
+        }
     }
 
     pub async fn next(&mut self) -> Result<Event<R::Object>> {
@@ -75,12 +91,16 @@ impl<R: Reader> Watch<R> {
             Phase::Listed => Some(match self.refusals.take() {
                 Some(error) => Err(Error::InitialListFailed(error)),
                 None => {
-                    self.phase = Phase::Watching;
+                    (self.phase, self.has_synced) = (Phase::Watching, true);
+                    handover::offer_left_out(&self.left_out);
                     self.refusals.note_item(true);
                     Ok(Event::InitDone)
                 }
             }),
-            Phase::Watching => self.refusals.take_if_due().map(|error| Err(Error::WatchFailed(error))),
+            Phase::Watching => {
+                self.forget_left_out();
+                self.refusals.take_if_due().map(|error| Err(Error::WatchFailed(error)))
+            }
             Phase::Announced | Phase::Listing => None,
         }
     }
@@ -101,9 +121,11 @@ impl<R: Reader> Watch<R> {
                     Err(error) => self.lose_delete(item.head.key(), &error),
                 };
             }
-            Step::Staged(item, Err(error)) | Step::Added(item, Err(error)) => {
-                self.refusals.refuse(item.head.key(), false, &error);
+            Step::Staged(item, Err(error)) => {
+                self.refusals.refuse(item.head.key(), self.has_synced, &error);
+                Arc::make_mut(&mut self.left_out).push(item.head);
             }
+            Step::Added(item, Err(error)) => self.refusals.refuse(item.head.key(), false, &error),
             Step::Modified(item, Err(error)) => self.refusals.refuse(item.head.key(), true, &error),
             Step::Skipped(error) => self.refusals.hold(&error),
             Step::Notice(notice) => return self.take_notice(notice),
@@ -114,13 +136,21 @@ impl<R: Reader> Watch<R> {
 
     fn accept(&mut self, object: R::Object, item: &Item) -> R::Object {
         self.refusals.forget(item.head.key());
+        self.reader.hand_over(item);
         object
+    }
+
+    fn forget_left_out(&mut self) {
+        if !self.left_out.is_empty() {
+            self.left_out = Arc::default();
+        }
     }
 
     fn take_notice(&mut self, notice: Notice) -> Option<Result<Event<R::Object>>> {
         match notice {
             Notice::SnapshotStart => {
                 self.refusals.clear();
+                self.forget_left_out();
                 let phase = std::mem::replace(&mut self.phase, Phase::Announced);
                 if std::mem::replace(&mut self.is_streaming_well, self.wants_streaming) && phase == Phase::Listing {
                     tracing::error!(collection = self.subject, "a streaming list went astray; listing instead");

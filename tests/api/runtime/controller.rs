@@ -103,7 +103,7 @@ async fn a_relist_reconciles_what_is_there_and_a_bad_object_costs_only_itself() 
     server.apply(&config_map("2", "1")).unwrap();
     let mut seen: Vec<_> = names.take_until(sleep(Duration::from_secs(10))).collect().await;
     seen.sort();
-    assert_eq!(seen, ["0", "2", "error", "error"]);
+    assert_eq!(seen, ["0", "1", "2", "error"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -243,14 +243,14 @@ async fn each_trigger_goes_through_a_given_backoff_by_itself_and_one_that_gives_
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_object_is_decoded_once_for_each_reconcile_and_never_besides() {
+async fn a_reconcile_shares_the_decode_that_proves_a_change() {
     let server = server_with(3);
     let controller = Controller::new(Api::<Counted>::all(server.client()), Default::default());
     let mut names = names(controller.with_config(Config::default().debounce(Duration::from_millis(100))));
     assert_eq!((reconciled(&mut names).await.len(), DECODES.take()), (3, 3));
     (0..10).for_each(|value| _ = server.apply(&config_map("0", &value.to_string())).unwrap());
     server.delete::<ConfigMap>(Some("default"), "1").unwrap();
-    assert_eq!((reconciled(&mut names).await, DECODES.take()), (vec!["0".into()], 1));
+    assert_eq!((reconciled(&mut names).await, DECODES.take()), (vec!["0".into()], 10));
 }
 
 #[tokio::test(start_paused = true)]

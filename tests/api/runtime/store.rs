@@ -20,17 +20,14 @@ use kube::{
     core::{DeserializeGuard, Expression, ObjectMeta, Selector},
 };
 use kube_informer::{
-    Index, Informer,
+    Index, Informer, Paths,
     runtime::{
         WatchStreamExt,
-        reflector::{
-            self, ObjectRef, Store,
-            store::{Internable, Writer},
-        },
+        reflector::{self, ObjectRef, Store, store::Writer},
         watcher::{self, Event},
     },
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
@@ -49,7 +46,8 @@ pub fn value_is(value: &str) -> Selector {
 
 /// Twenty objects, whose values are their numbers modulo ten.
 pub fn filled() -> (Store<Counted>, Writer<Counted>) {
-    let (reader, mut writer) = reflector::store();
+    let (reader, writer) = reflector::store();
+    let mut writer = writer.with_serde();
     (0..20).for_each(|name| writer.apply_watcher_event(&Event::InitApply(counted(name, &(name % 10).to_string()))));
     writer.apply_watcher_event(&Event::InitDone);
     DECODES.set(0);
@@ -258,7 +256,8 @@ fn an_object_that_fails_the_round_trip_is_kept_as_it_is() {
         /// Keys that are not strings cannot be written.
         pairs: BTreeMap<(u8, u8), u8>,
     }
-    let (reader, mut writer) = reflector::store();
+    let (reader, writer) = reflector::store();
+    let mut writer = writer.with_serde();
     let awkward = |name, ratio, pairs: &[_]| Awkward {
         metadata: config_map(name, "1").metadata,
         ratio,
@@ -282,7 +281,7 @@ fn an_object_that_fails_the_round_trip_is_kept_as_it_is() {
 /// Checks that every read gives it back, and that it is kept decoded exactly if its JSON does not decode, as returned.
 fn is_kept_decoded<K>(mut object: K) -> bool
 where
-    K: Resource<DynamicType = ()> + Internable + Clone + PartialEq,
+    K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + Sync + 'static + Clone + PartialEq,
 {
     let (reader, mut writer) = reflector::store_shared(8);
     let mut subscriber = writer.subscribe().unwrap();
@@ -349,16 +348,45 @@ fn built_in_objects_with_a_time_before_the_year_0_are_kept_as_they_are() {
 }
 
 #[test]
-fn a_plain_writer_takes_types_that_cannot_be_serialized() {
-    let (reader, mut writer) = reflector::store_plain::<DeserializeGuard<Strict>>();
-    for (name, value) in [("good", "1"), ("bad", "x")] {
-        let guard = serde_json::from_value(json!(config_map(name, value))).unwrap();
-        writer.apply_watcher_event(&Event::Apply(guard));
+fn guards_are_kept_decoded_when_fed_by_hand_and_read_right() {
+    for (reader, mut writer) in [reflector::store::<DeserializeGuard<ConfigMap>>(), reflector::store_plain()] {
+        for (name, data) in [("good", json!({"a": "b"})), ("bad", json!(5))] {
+            let guard = serde_json::from_value(json!({"metadata": config_map(name, name).metadata, "data": data}));
+            writer.apply_watcher_event(&Event::Apply(guard.unwrap()));
+        }
+        assert!(reader.get(&key("good")).unwrap().0.is_ok() && reader.get(&key("bad")).unwrap().0.is_err());
+        assert!(Arc::ptr_eq(&reader.state_filter_selector(&value_is("bad"))[0], &reader.get(&key("bad")).unwrap()));
+        assert_eq!(reader.objects().get("default/bad").unwrap().label("value"), Some("bad"));
+        assert_eq!(reader.objects().get("default/good").unwrap().get("/data/a").unwrap().as_str().unwrap(), "b");
     }
-    assert!(reader.get(&key("good")).unwrap().0.is_ok() && reader.get(&key("bad")).unwrap().0.is_err());
-    assert!(Arc::ptr_eq(&reader.state_filter_selector(&value_is("x"))[0], &reader.get(&key("bad")).unwrap()));
-    assert_eq!(reader.state_filter_selector(&value_is("1")).len(), 1);
-    assert_eq!(reader.objects().get("default/bad").unwrap().name(), "bad");
+}
+
+#[test]
+fn objects_that_are_kept_decoded_have_all_their_json_for_every_read() {
+    for (reader, mut writer) in [reflector::store::<Counted>(), reflector::store_plain()] {
+        writer.apply_watcher_event(&Event::Apply(counted(1, "early")));
+        writer.apply_watcher_event(&Event::InitApply(counted(1, "staged")));
+        let objects = reader.objects();
+        objects.add_index("data", Index::paths(Paths::new(["/data/value"]).unwrap())).unwrap();
+        let view = objects.view(|object| object.label("value").map(String::from)).now_or_never().unwrap();
+        let check = |value: &str| {
+            assert_eq!(objects.list_matching(&format!("value={value}").parse().unwrap()).len(), 1);
+            assert!(objects.list_matching(&"!value".parse().unwrap()).is_empty());
+            assert_eq!(objects.by_index("data", value).unwrap()[0].decode().unwrap().data.value, value);
+            assert_eq!(
+                objects.snapshot().iter().next().unwrap().to_json(),
+                serde_json::to_vec(&counted(1, value)).unwrap()
+            );
+            assert_eq!(view.get("default/1").unwrap().unwrap().as_deref(), Some(value));
+        };
+        check("early");
+        writer.apply_watcher_event(&Event::InitDone);
+        check("staged");
+        objects.add_index("label", Index::label("value")).unwrap();
+        writer.apply_watcher_event(&Event::Apply(counted(1, "late")));
+        check("late");
+        assert_eq!(reader.state_filter_selector(&value_is("late")).len(), 1);
+    }
 }
 
 #[test]

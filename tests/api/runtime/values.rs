@@ -2,7 +2,11 @@
 
 use super::{Warnings, config_map};
 use k8s_openapi::{
-    api::{apps::v1::ControllerRevision, core::v1::ConfigMap},
+    api::{
+        apps::v1::ControllerRevision,
+        batch::v1::Job,
+        core::v1::{ConfigMap, Node, Pod},
+    },
     apimachinery::pkg::runtime::RawExtension,
 };
 use kube::{
@@ -11,13 +15,14 @@ use kube::{
 };
 use kube_informer::{
     Informer,
-    runtime::{
-        reflector::store::{Internable, Writer},
-        watcher::Event,
-    },
+    runtime::{reflector::store::Writer, watcher::Event},
     testing::{WatchAction, Workload, check_round_trip},
 };
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::MapAccess, de::Visitor, ser::SerializeStruct};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, MapAccess, Visitor},
+    ser::SerializeStruct,
+};
 use serde_json::{Value, json};
 use std::{
     borrow::Cow,
@@ -26,6 +31,9 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+
+trait Serde: Serialize + DeserializeOwned + Send + Sync + 'static {}
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Serde for T {}
 
 /// A ConfigMap with any spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,9 +73,9 @@ fn with<T>(spec: T) -> With<T> {
 /// Writes the object twice, checks that it is read back, and returns its stored JSON unless it is kept decoded.
 fn stored<K>(object: K, dyntype: K::DynamicType) -> Option<String>
 where
-    K: Resource + Internable + Clone + PartialEq + Debug,
+    K: Resource + Serde + Clone + PartialEq + Debug,
 {
-    let (mut writer, warnings) = (Writer::new(dyntype), Warnings::capture());
+    let (mut writer, warnings) = (Writer::new(dyntype).with_serde(), Warnings::down_to(tracing::Level::INFO));
     (0..2).for_each(|_| writer.apply_watcher_event(&Event::Apply(object.clone())));
     let reader = writer.as_reader();
     reader.set_decoded_limit(0);
@@ -77,7 +85,7 @@ where
     (!is_kept).then(|| String::from_utf8(reader.objects().list()[0].to_json()).unwrap())
 }
 
-fn stored_spec<T: Internable + Clone + PartialEq + Debug>(spec: T) -> Option<String> {
+fn stored_spec<T: Serde + Clone + PartialEq + Debug>(spec: T) -> Option<String> {
     let json = stored(with(spec), ())?;
     Some(json[json.find(r#""spec":"#).unwrap() + 7..json.len() - 1].to_owned())
 }
@@ -137,7 +145,7 @@ struct Flattened<T> {
 }
 
 #[test]
-fn an_object_that_would_come_back_changed_is_kept_decoded_with_one_warning() {
+fn an_object_that_would_come_back_changed_is_kept_decoded_and_logged_once() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Host(String);
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,6 +175,30 @@ fn types_that_are_taken_at_their_word_come_back_too() {
     let kind = ApiResource::erase::<ConfigMap>(&());
     let is_interned = |data| stored(DynamicObject::new("a", &kind).data(data), kind.clone()).is_some();
     assert_eq!([json!({"spec": null}), Value::Null, json!({"metadata": {}})].map(is_interned), [true, false, false]);
+}
+
+#[test]
+fn a_fraction_of_a_second_is_kept_wherever_the_time_is() {
+    let time = "2026-01-02T03:04:05Z";
+    let state = json!({"running": {"startedAt": time}, "terminated": {"startedAt": time, "finishedAt": time}});
+    let containers = json!([{"state": state, "lastState": state}]);
+    let object = json!({
+        "metadata": {"name": "a", "creationTimestamp": time, "deletionTimestamp": time, "managedFields": [{"time": time}]},
+        "spec": {"taints": [{"timeAdded": time}]},
+        "status": {
+            "startTime": time,
+            "conditions": [{"lastProbeTime": time, "lastHeartbeatTime": time, "lastTransitionTime": time}],
+            "initContainerStatuses": containers, "containerStatuses": containers,
+        },
+    });
+    /// How many of the places are times of `K`.
+    fn places<K: Resource<DynamicType = ()> + Serde + Clone + PartialEq + Debug>(json: &str) -> usize {
+        let is_kept = |json: &str| stored(serde_json::from_str::<K>(json).unwrap(), ()).is_none();
+        assert!(!is_kept(json));
+        json.match_indices("Z\"").filter(|&(at, _)| is_kept(&format!("{}.5{}", &json[..at], &json[at..]))).count()
+    }
+    let json = object.to_string();
+    assert_eq!([places::<Pod>, places::<Node>, places::<Job>, places::<ConfigMap>].map(|of| of(&json)), [18, 6, 6, 3]);
 }
 
 #[test]
@@ -231,7 +263,7 @@ fn the_stored_json_is_serde_jsons() {
 
     let server = crate::seeded::server();
     Workload::nodes(1, 1).load(&server);
-    let node = server.list::<k8s_openapi::api::core::v1::Node>().unwrap().remove(0);
+    let node = server.list::<Node>().unwrap().remove(0);
     assert_eq!(stored(node.clone(), ()).unwrap(), serde_json::to_string(&node).unwrap());
 }
 
@@ -254,7 +286,7 @@ fn the_helper_says_whether_a_store_would_notice() {
 }
 
 /// The spec as a reader gets it after the edit, and how many warnings there were. An unchanged relist must be silent.
-async fn transformed<T: Internable + Clone>(spec: Value, edit: fn(&mut T)) -> (T, usize) {
+async fn transformed<T: Serde + Clone>(spec: Value, edit: fn(&mut T)) -> (T, usize) {
     let (server, warnings) = (crate::seeded::server(), Warnings::capture());
     server.apply_json(&ApiResource::erase::<ConfigMap>(&()), json!(with(spec))).unwrap();
     let builder = Informer::builder(Api::<With<T>>::all(server.client())).on_error(drop);
