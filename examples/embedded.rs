@@ -190,7 +190,6 @@ pub async fn run(client: Client, settings: Settings, report: Report, stop: impl 
     let files = CacheFile::in_folder(&folder, cluster).allow_secrets(true);
     let on_node = format!("spec.nodeName={node}");
     let factory = InformerFactory::builder(client.clone())
-        .strict()
         .metered()
         .configure(|informer| informer.strip_managed_fields().on_error(|error| eprintln!("{error}")))
         .kind(saved::<Pod>(&files).configure(move |pods| pods.fields(&on_node)))

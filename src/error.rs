@@ -21,7 +21,7 @@ pub enum ErrorKind {
     Restored,
     /// One object is not valid JSON, has no name, or is of another kind. [`Error::key`] names it if it can.
     InvalidObject,
-    /// One object is past the size or depth limit. [`Error::key`] names it.
+    /// One object is past a limit, such as that on its size or its depth. [`Error::key`] names it.
     LimitExceeded,
     /// One object, or a part of it, does not fit the Rust type that was asked for.
     Decode,
@@ -76,10 +76,6 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Inner { kind, message: message.into(), key: None, path: None, status: None, source: None }))
-    }
-
-    pub(crate) fn stopped() -> Self {
-        Self::new(ErrorKind::Stopped, "the informer has stopped")
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

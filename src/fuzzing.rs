@@ -1,7 +1,7 @@
 //! What the targets in `fuzz/` need beyond the public API. It exists only under `--cfg fuzzing`.
 #![allow(missing_docs)]
 
-pub use crate::informer::cache_file::oracle::check_cache_file;
+pub use crate::persistence::oracle::check_cache_file;
 
 use crate::{
     json::{self, Paths, Selection},

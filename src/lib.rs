@@ -58,6 +58,8 @@ mod error;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
+mod group;
+mod handler;
 mod informer;
 mod json;
 mod listener;
@@ -65,6 +67,7 @@ mod listener;
 mod model_checks;
 mod object;
 mod origin;
+mod persistence;
 pub mod reflector;
 #[cfg(feature = "runtime")]
 pub mod runtime;
@@ -78,16 +81,17 @@ mod wire;
 pub mod workqueue;
 
 pub use error::{Error, ErrorKind};
-pub use informer::{
-    ALL_NAMESPACES, CacheFile, Collection, DynamicSet, EventHandler, FactoryBuilder, Follower, Health, Hold, Informer,
-    InformerBuilder, InformerFactory, InformerSet, MutationCache, Owner, Registration, Run, State, Stats,
-};
+pub use group::{Collection, DynamicSet, FactoryBuilder, Hold, InformerFactory, InformerSet};
+pub use handler::{EventHandler, Owner, Registration};
+pub use informer::{Follower, Health, Informer, InformerBuilder, MutationCache, Run, State, Stats};
 pub use json::{Paths, Pointer};
 pub use listener::{Event, Listener, ListenerOptions, Progress};
 pub use object::{Field, Interner, Object};
+pub use persistence::CacheFile;
 pub use reflector::{Shard, WatchOptions};
 pub use store::{
-    AsSelector, Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key, split_key,
+    ALL_NAMESPACES, AsSelector, Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key,
+    split_key,
 };
 
 /// The samples in the manual compile as tests.

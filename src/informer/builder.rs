@@ -1,38 +1,28 @@
 //! Configures an informer.
 
-use super::{
-    Informer, Run,
-    cache_file::{CacheFile, Keeper},
-    lifecycle::Shared,
-    mirror::Mirror,
-    monitor::{ErrorHandler, Monitor},
-    pipeline::Pipeline,
-};
+use super::{Informer, Run, lifecycle::Claim, plan::Plan};
 use crate::{
     error::Error,
     json::Paths,
-    listener::Publisher,
-    object::{Field, Interner},
-    reflector::{Driver, Source, WatchOptions},
-    store::{Cache, Index},
+    object::Field,
+    origin::{Closure, Origin},
+    persistence::CacheFile,
+    reflector::{Source, WatchOptions},
+    store::{AsSelector, Index},
 };
 use kube_client::{Api, Resource};
 use serde::{Serialize, de::DeserializeOwned};
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 /// Configures an [`Informer`]. Nothing is sent until it is [spawned](Self::spawn) or [run](Self::build).
+///
+/// Settings that cannot all be met, such as a malformed selector or an index on a pruned path, are refused with
+/// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput). A factory returns that error. A lone informer reports
+/// it, sends nothing, and gives it to every wait.
 #[must_use = "a builder does nothing until it is spawned or built"]
 pub struct InformerBuilder<K> {
-    pub(super) source: Source,
-    pub(super) watch: WatchOptions,
-    pub(super) static_kind: Option<(String, String)>,
-    pub(super) pipeline: Pipeline,
-    pub(super) indexes: BTreeMap<String, Index<K>>,
-    error_handler: Option<ErrorHandler>,
-    pub(super) cache_file: Option<CacheFile>,
-    pub(super) missing_as_empty: bool,
-    pub(super) resync: Duration,
-    pub(super) name: Option<String>,
+    pub(crate) plan: Plan,
+    kind: PhantomData<fn() -> K>,
 }
 
 impl<K> InformerBuilder<K> {
@@ -40,44 +30,21 @@ impl<K> InformerBuilder<K> {
     where
         K: Resource<DynamicType: 'static>,
     {
-        Self {
-            source: Source::new(api),
-            watch: WatchOptions::new(),
-            static_kind: Source::static_kind::<K>(),
-            pipeline: Pipeline::default(),
-            indexes: BTreeMap::new(),
-            error_handler: None,
-            cache_file: None,
-            missing_as_empty: false,
-            resync: Duration::ZERO,
-            name: None,
-        }
+        Self::of(Plan::new(Source::new(api), Source::static_kind::<K>()))
     }
 
-    /// The same settings under another Rust type. Callbacks keep the type that they were given with.
-    pub(super) fn cast<L>(self) -> InformerBuilder<L> {
-        InformerBuilder {
-            source: self.source,
-            watch: self.watch,
-            static_kind: self.static_kind,
-            pipeline: self.pipeline,
-            indexes: self.indexes.into_iter().map(|(name, index)| (name, index.cast())).collect(),
-            error_handler: self.error_handler,
-            cache_file: self.cache_file,
-            missing_as_empty: self.missing_as_empty,
-            resync: self.resync,
-            name: self.name,
-        }
+    pub(crate) fn of(plan: Plan) -> Self {
+        Self { plan, kind: PhantomData }
     }
 
     /// The path of the collection, such as `/api/v1/namespaces/shop/pods`. It tells the informers of a factory apart.
     pub fn path(&self) -> &str {
-        &self.source.location.path
+        &self.plan.source.location.path
     }
 
     /// Mirrors only objects that match a label selector: its text, or a [`Selector`](crate::Selector).
     /// It replaces an earlier one.
-    pub fn labels(self, selector: impl crate::AsSelector) -> Self {
+    pub fn labels(self, selector: impl AsSelector) -> Self {
         self.watch(|watch| watch.labels(selector))
     }
 
@@ -88,8 +55,9 @@ impl<K> InformerBuilder<K> {
     }
 
     /// Changes how the collection is listed and watched: `.watch(|watch| watch.page_size(100))`.
-    pub fn watch(self, edit: impl FnOnce(WatchOptions) -> WatchOptions) -> Self {
-        Self { watch: edit(self.watch), ..self }
+    pub fn watch(mut self, edit: impl FnOnce(WatchOptions) -> WatchOptions) -> Self {
+        self.plan.settings.watch = edit(self.plan.settings.watch);
+        self
     }
 
     /// Spends as few bytes as it can: see [`WatchOptions::metered`]. It does the most with a
@@ -102,13 +70,35 @@ impl<K> InformerBuilder<K> {
     ///
     /// Listeners get deletes for what it held. The state is [`ResourceMissing`](crate::State::ResourceMissing), the
     /// informer keeps looking, and the error handler is not told. A 404 from a proxy counts too.
-    pub fn missing_as_empty(self) -> Self {
-        Self { missing_as_empty: true, ..self }
+    pub fn missing_as_empty(mut self) -> Self {
+        self.plan.settings.missing_as_empty = true;
+        self
     }
 
     /// Drops these paths from every object as it is received, besides those of earlier calls.
     pub fn prune(mut self, paths: Paths) -> Self {
-        self.pipeline.prune(&paths);
+        self.plan.settings.pipeline.edit_pruning(|pruning| {
+            pruning.pruned = Some(pruning.pruned.as_ref().unwrap_or(&paths).union(&paths));
+        });
+        self
+    }
+
+    /// Keeps these paths after all, whatever earlier calls have pruned or left out of [`retain`](Self::retain). It is
+    /// for one kind of a factory that prunes them from the rest.
+    ///
+    /// A path inside one that stays pruned is refused.
+    pub fn unprune(mut self, paths: Paths) -> Self {
+        let flaw = &mut self.plan.flaw;
+        self.plan.settings.pipeline.edit_pruning(|pruning| {
+            let pruned = pruning.pruned.iter().flat_map(Paths::pointers);
+            let pruned = Paths::trusted(pruned.filter(|pointer| !paths.covers(pointer)));
+            if let Some(pointer) = paths.pointers().find(|pointer| pruned.touches_pointer(pointer)) {
+                flaw.get_or_insert(Error::invalid(format!("cannot unprune {pointer}, since {pruned:?} stay pruned")));
+            }
+            pruning.pruned = Some(pruned);
+            pruning.retained = pruning.retained.as_ref().map(|retained| retained.union(&paths));
+        });
+        self.plan.retained_in_layer = self.plan.retained_in_layer.map(|retained| retained.union(&paths));
         self
     }
 
@@ -117,11 +107,14 @@ impl<K> InformerBuilder<K> {
         self.prune(Paths::trusted(["/metadata/managedFields"]))
     }
 
-    /// Keeps only these paths, those of earlier calls, and the type, name, namespace, UID and resourceVersion.
+    /// Keeps only these paths, those of earlier calls, and each object's type, name, namespace, UID, resourceVersion,
+    /// labels and owners. In a factory it replaces what a wider layer of settings retains.
     ///
     /// Keep whatever `K` requires, if you mean to decode the objects.
     pub fn retain(mut self, paths: Paths) -> Self {
-        self.pipeline.retain(&paths);
+        let retained = self.plan.retained_in_layer.as_ref().unwrap_or(&paths).union(&paths);
+        self.plan.settings.pipeline.edit_pruning(|pruning| pruning.retained = Some(retained.clone()));
+        self.plan.retained_in_layer = Some(retained);
         self
     }
 
@@ -135,7 +128,8 @@ impl<K> InformerBuilder<K> {
     where
         K: Serialize + DeserializeOwned,
     {
-        self.pipeline.transforms.push(super::transform::typed(transform));
+        let transform = Closure { origin: Origin::of(&transform), call: super::transform::typed(transform) };
+        self.plan.settings.pipeline.transforms.push(transform);
         self
     }
 
@@ -145,39 +139,44 @@ impl<K> InformerBuilder<K> {
     /// the watch and must not block. Of an object past the size limit it sees only the type, name, namespace, UID and
     /// resourceVersion.
     pub fn key(mut self, key: impl Fn(Field<'_>) -> String + Send + Sync + 'static) -> Self {
-        self.pipeline.key = Some(Arc::new(key));
+        self.plan.settings.pipeline.key = Some(Closure { origin: Origin::of(&key), call: Arc::new(key) });
         self
     }
 
     /// Adds an index, or replaces the one with this name.
     pub fn index(mut self, name: impl Into<String>, index: Index<K>) -> Self {
-        self.indexes.insert(name.into(), index);
+        self.plan.indexes.insert(name.into(), index.cast());
         self
     }
 
     /// Receives every failed request, refused object and panic of user code, which are otherwise logged.
     ///
-    /// It is called wherever the error arose, must not block, and cannot stop the retries. The last one set wins.
+    /// It is called wherever the error arose, after the handlers of earlier calls. It must not block, and cannot stop
+    /// the retries.
     #[doc(alias = "SetWatchErrorHandler")]
-    pub fn on_error(self, handler: impl Fn(Error) + Send + Sync + 'static) -> Self {
-        Self { error_handler: Some(Arc::new(handler)), ..self }
+    pub fn on_error(mut self, handler: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        self.plan.error_handlers.push(Closure { origin: Origin::of(&handler), call: Arc::new(handler) });
+        self
     }
 
-    /// Starts from a file if it is there, and saves the cache to it periodically and at shutdown.
-    pub fn cache_file(self, file: CacheFile) -> Self {
-        Self { cache_file: Some(file), ..self }
+    /// Starts from a file if it is there, and keeps the cache saved to it.
+    pub fn cache_file(mut self, file: CacheFile) -> Self {
+        self.plan.settings.cache_file = Some(file);
+        self
     }
 
     /// The [resync period](crate::ListenerOptions::resync) of listeners that set none. By default there is none.
-    pub fn resync(self, period: Duration) -> Self {
-        Self { resync: period, ..self }
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.plan.resync = period;
+        self
     }
 
     /// Names the informer in errors and in metrics. Names need not be unique.
     ///
     /// With the `metrics` feature, a named informer reports to the recorder that is installed when it is built.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.plan.settings.name = Some(name.into());
+        self
     }
 
     /// Starts the informer as a task on the current runtime.
@@ -187,51 +186,23 @@ impl<K> InformerBuilder<K> {
     /// Outside a tokio runtime.
     pub fn spawn(self) -> Informer<K> {
         let (informer, run) = self.build();
-        run.spawn();
+        run.spawn_on(&tokio::runtime::Handle::current(), Duration::ZERO);
         informer
     }
 
     /// The informer, and the future that runs it, for you to poll on any tokio runtime with timers.
-    pub fn build(mut self) -> (Informer<K>, Run) {
-        let subject = match (self.source.describe(&self.watch), &self.name) {
-            (collection, Some(name)) => format!("{collection} for the informer {name:?}"),
-            (collection, None) => collection,
-        };
-        let monitor = Arc::new(Monitor::new(self.error_handler, subject));
-        let reporter = monitor.clone();
-        let cache = Cache::new(move |error| reporter.report(error));
-        for (name, index) in self.indexes {
-            // The names are distinct, so this cannot fail.
-            _ = cache.add_index(index.named(name));
-        }
-        self.watch.kind = self.watch.kind.or(self.static_kind);
-        let (settings, name) = ((&self.source, &self.watch, &self.pipeline), self.name.as_deref());
-        let (path, fields) = (self.source.location.path.clone(), self.watch.fields.clone());
-        let mut mirror = Mirror {
-            keeper: self.cache_file.map(|file| Keeper::new(file, settings, name, monitor.clone())),
-            #[cfg(feature = "metrics")]
-            meter: super::meter::Meter::new(name, &self.source.location.path, self.watch.metered),
-            interner: Interner::with_max_depth(self.watch.max_depth),
-            driver: Driver::new(self.source, self.watch),
-            publisher: Publisher::new(cache),
-            pipeline: self.pipeline,
-            monitor,
-            staged_stale: BTreeMap::new(),
-            has_stale: false,
-            whole_snapshots: 0,
-            missing_as_empty: self.missing_as_empty,
-        };
-        mirror.driver.allow_differences();
-        let shared = Shared::new(mirror, path, fields, self.name, self.resync);
-        (Informer::new(shared.clone()), Run::new(shared))
+    pub fn build(self) -> (Informer<K>, Run) {
+        let resync = self.plan.resync;
+        let (shared, run) = self.plan.build(None);
+        (Informer::new(shared.clone(), resync, Some(Arc::new(Claim(shared)))), run)
     }
 }
 
 impl<K> fmt::Debug for InformerBuilder<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("InformerBuilder")
-            .field("path", &self.source.location.path)
-            .field("watch", &self.watch)
+            .field("path", &self.path())
+            .field("watch", &self.plan.settings.watch)
             .finish_non_exhaustive()
     }
 }

@@ -1,21 +1,26 @@
 //! Waiting for a condition on one object.
 
-use super::Informer;
+use super::{Informer, lifecycle::Shared};
 use crate::{
     error::Error,
     listener::{Event, Listener, ListenerOptions},
     object::Object,
 };
-use futures::StreamExt;
-use std::{fmt, time::Duration};
+use futures::{
+    StreamExt,
+    future::{Either, select},
+};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 impl<K> Informer<K> {
     /// Follows the object with this key from now on, to wait for conditions on it. It need not exist yet.
     ///
     /// It costs one lookup in the cache, and no request.
     pub fn follow(&self, key: impl Into<String>) -> Follower<K> {
-        let options = ListenerOptions::new().resync(Duration::ZERO).key(key.into());
-        Follower { events: self.subscribe_with(options), state: None, has_synced: false }
+        let (key, shared) = (key.into(), self.shared().clone());
+        let options = ListenerOptions::new().resync(Duration::ZERO).key(key.clone());
+        let knows_absence = shared.keeper.is_none();
+        Follower { events: self.subscribe_with(options), shared, key, state: None, has_synced: false, knows_absence }
     }
 }
 
@@ -37,8 +42,12 @@ impl<K> Informer<K> {
 #[doc(alias = "UntilWithSync")]
 pub struct Follower<K> {
     events: Listener<K>,
+    shared: Arc<Shared>,
+    key: String,
     state: Option<Object<K>>,
     has_synced: bool,
+    /// False while the cache may have only a file's data, which says nothing of what was created since.
+    knows_absence: bool,
 }
 
 impl<K> Follower<K> {
@@ -46,11 +55,12 @@ impl<K> Follower<K> {
     ///
     /// The first call starts with what the synced cache has, and each later one with the state that the last call
     /// ended on. An object that is replaced under the same name is absent in between. After a start from a
-    /// [`CacheFile`](crate::CacheFile), the first state may be one of an earlier run.
+    /// [`CacheFile`](crate::CacheFile), the first state may be a version from an earlier run, but never an absence.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) if the informer has stopped and no state met the condition.
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if the informer does not cover the key.
     ///
     /// # Cancel safety
     ///
@@ -71,22 +81,53 @@ impl<K> Follower<K> {
         &mut self,
         mut condition: impl FnMut(Option<&Object<K>>) -> Result<bool, E>,
     ) -> Result<Option<Object<K>>, E> {
-        while !(self.has_synced && condition(self.state.as_ref())?) {
+        self.shared.check_covers(&self.key)?;
+        while !(self.is_known() && condition(self.state.as_ref())?) {
             self.advance().await?;
         }
         Ok(self.state.clone())
     }
 
+    fn is_known(&self) -> bool {
+        self.has_synced && (self.state.is_some() || self.knows_absence)
+    }
+
     async fn advance(&mut self) -> Result<(), Error> {
-        loop {
-            match self.events.next().await.ok_or_else(Error::stopped)? {
-                Event::Added { object, .. } | Event::Updated { new: object, .. } => self.state = Some(object),
-                Event::Deleted { .. } => self.state = None,
-                Event::Synced => self.has_synced = true,
-                Event::Resync { .. } | Event::Lagged { .. } => continue,
+        let (shared, awaits_server) = (self.shared.clone(), self.has_synced && !self.is_known());
+        let mut heard_from_server = pin!(async {
+            if !awaits_server {
+                return std::future::pending().await;
             }
-            return Ok(());
+            // The second test takes the lock under which a snapshot is queued, so its events are there afterwards.
+            let is_from_server = |shared: &Shared| shared.health().disk_age.is_none() && shared.hub.has_synced();
+            shared.wait_until(is_from_server).await
+        });
+        loop {
+            let event = match select(self.events.next(), &mut heard_from_server).await {
+                Either::Left((event, _)) => event.ok_or_else(|| shared.monitor.ended())?,
+                Either::Right((outcome, _)) => {
+                    outcome?;
+                    self.knows_absence = true;
+                    self.events.try_recv().into_iter().for_each(|event| _ = self.apply(event));
+                    return Ok(());
+                }
+            };
+            if self.apply(event) {
+                return Ok(());
+            }
         }
+    }
+
+    /// Returns whether the event is a step.
+    fn apply(&mut self, event: Event<K>) -> bool {
+        match event {
+            Event::Added { object, .. } | Event::Updated { new: object, .. } => self.state = Some(object),
+            // Only a server can have said so.
+            Event::Deleted { .. } => (self.state, self.knows_absence) = (None, true),
+            Event::Synced => self.has_synced = true,
+            Event::Resync { .. } | Event::Lagged { .. } => return false,
+        }
+        true
     }
 }
 

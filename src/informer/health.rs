@@ -33,7 +33,7 @@ pub struct Health {
     /// Whether the cache has ever been filled. This says nothing about now, and never turns false again.
     pub has_synced: bool,
     /// Why the cache is not current: the last failed request, or one that is slow, until the informer recovers. It also
-    /// tells of an informer that missed its factory's start, or was removed from it.
+    /// says that an informer waits for its factory's start, or why it has stopped.
     pub last_error: Option<Error>,
     /// Time since the server last sent data or opened a watch. On a quiet watch it grows to the watch timeout.
     pub since_last_heard: Option<Duration>,

@@ -3,6 +3,7 @@
 //! Only the latency is recorded for each event. The rest is sampled from the statistics, which are kept anyway.
 
 use super::{State, Stats, lifecycle::Shared};
+use crate::reflector::Location;
 use metrics::{Counter, Gauge, Histogram};
 use std::{
     convert::Infallible,
@@ -28,8 +29,6 @@ const GAUGES: [Series<usize>; 8] = [
     ("informer_listener_depth", "Events that wait in the queues of listeners", |stats, _| stats.queued_events),
 ];
 
-/// The rest of the counters are for informers on metered links.
-const COMMON_COUNTERS: usize = 2;
 const COUNTERS: [Series<u64>; 6] = [
     ("informer_listener_dropped_events_total", "Events that were left to a catch-up", |stats, _| stats.dropped_events),
     ("informer_listener_catch_ups_total", "Catch-ups from the cache", |stats, _| stats.catch_ups),
@@ -41,21 +40,16 @@ const COUNTERS: [Series<u64>; 6] = [
 
 pub(super) struct Meter {
     gauges: [Gauge; GAUGES.len()],
-    counters: Vec<Counter>,
+    counters: [Counter; COUNTERS.len()],
     version: Gauge,
     latency: Histogram,
 }
 
 impl Meter {
-    /// `path` is that of the collection. An informer with no name, or an empty one, has no meter.
-    pub fn new(name: Option<&str>, path: &str, is_metered: bool) -> Option<Arc<Self>> {
+    /// An informer with no name, or an empty one, has no meter.
+    pub fn new(name: Option<&str>, Location { group, version, plural, .. }: &Location) -> Option<Arc<Self>> {
         let name = name.filter(|name| !name.is_empty())?;
-        let (group, version, resource) = match path.split('/').collect::<Vec<_>>()[..] {
-            ["", "apis", group, version, .., resource] => (group, version, resource),
-            ["", "api", version, .., resource] => ("", version, resource),
-            _ => ("", "", path),
-        };
-        let labels = [("name", name), ("group", group), ("version", version), ("resource", resource)];
+        let labels = [("name", name), ("group", group), ("version", version), ("resource", plural)];
         let labels = labels.map(|(label, value)| (label, value.to_owned()));
         let gauge = |name: &'static str, help: &'static str| {
             metrics::describe_gauge!(name, help);
@@ -67,10 +61,9 @@ impl Meter {
         };
         let latency = "informer_processing_latency_seconds";
         metrics::describe_histogram!(latency, metrics::Unit::Seconds, "Time to apply an event or commit a snapshot");
-        let counters = &COUNTERS[..if is_metered { COUNTERS.len() } else { COMMON_COUNTERS }];
         Some(Arc::new(Self {
             gauges: GAUGES.map(|(name, help, _)| gauge(name, help)),
-            counters: counters.iter().map(|(name, help, _)| counter(name, help)).collect(),
+            counters: COUNTERS.map(|(name, help, _)| counter(name, help)),
             version: gauge("informer_store_resource_version", "Last 15 digits of the cache's resourceVersion"),
             latency: metrics::histogram!(latency, &labels),
         }))

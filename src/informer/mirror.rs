@@ -1,7 +1,6 @@
 //! Applies what the reflector receives to the store.
 
 use super::{
-    cache_file::Keeper,
     health::State,
     intake::{Intake, Refusal},
     monitor::Monitor,
@@ -11,6 +10,7 @@ use crate::{
     error::Error,
     listener::Publisher,
     object::{Interned, Interner},
+    persistence::Keeper,
     reflector::{Driver, Failure, Notice, Step},
     wire::Item,
 };
@@ -134,6 +134,7 @@ impl Mirror {
             let is_change = self.commit("", false).await;
             self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
             self.confirm(is_change);
+            self.monitor.signal();
         }
     }
 
@@ -180,12 +181,16 @@ impl Mirror {
                 }
                 self.monitor.note_current();
             }
-            Notice::Slow(error) => self.monitor.note_slow(Some(error)),
+            Notice::Slow(error) => {
+                self.keeper.iter().for_each(|keeper| keeper.urge());
+                self.monitor.note_slow(Some(error));
+            }
             Notice::Moving => self.monitor.note_slow(None),
             Notice::Failed(failure) => {
                 if !failure.keeps_snapshot {
                     self.abandon_snapshot();
                 }
+                self.keeper.iter().filter(|_| !failure.is_routine).for_each(|keeper| keeper.urge());
                 self.monitor.note_failure(failure);
             }
         }

@@ -1,15 +1,11 @@
 //! A reflector, a store and listeners, put together.
 
 mod builder;
-pub(crate) mod cache_file;
-mod dynamic_set;
-mod enqueue;
-mod factory;
+mod coverage;
 mod follower;
-mod handler;
 mod health;
 mod intake;
-mod jobs;
+pub(crate) mod jobs;
 mod lifecycle;
 #[cfg(feature = "metrics")]
 mod meter;
@@ -17,34 +13,32 @@ mod mirror;
 mod monitor;
 mod mutation;
 mod pipeline;
-mod registration;
-mod set;
+mod plan;
 mod stats;
+mod stop;
 mod transform;
 mod trust;
+mod warm_start;
 
 pub use builder::InformerBuilder;
-pub use cache_file::CacheFile;
-pub use dynamic_set::{DynamicSet, Hold};
-pub use enqueue::Owner;
-pub use factory::{ALL_NAMESPACES, Collection, FactoryBuilder, InformerFactory};
 pub use follower::Follower;
-pub use handler::EventHandler;
 pub use health::{Health, State};
 pub use lifecycle::Run;
+pub(crate) use lifecycle::{Claim, Shared};
+pub(crate) use monitor::{ErrorHandler, Monitor};
 pub use mutation::MutationCache;
-pub use registration::Registration;
-pub use set::InformerSet;
+pub(crate) use plan::{Plan, Ties};
 pub use stats::Stats;
+pub(crate) use stop::Stop;
 
 use crate::{
     error::{Error, ErrorKind},
     listener::{Hub, Listener, ListenerOptions},
     store::Store,
+    sync::Mutex,
     time,
 };
 use kube_client::{Api, Resource};
-use lifecycle::Shared;
 use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 /// Mirrors one collection: one watch and one cache, for any number of readers, listeners and handlers.
@@ -74,12 +68,11 @@ pub struct Informer<K> {
     kind: PhantomData<fn() -> K>,
 }
 
-struct Handle(Arc<Shared>);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.0.stop();
-    }
+/// What the clones of one `Informer` share. Each request to a factory gets its own.
+struct Handle {
+    shared: Arc<Shared>,
+    resync: Duration,
+    claim: Mutex<Option<Arc<Claim>>>,
 }
 
 impl<K> Informer<K> {
@@ -91,16 +84,23 @@ impl<K> Informer<K> {
         InformerBuilder::new(api)
     }
 
-    fn new(shared: Arc<Shared>) -> Self {
-        Self { handle: Arc::new(Handle(shared)), kind: PhantomData }
+    /// With no claim, the handle does not keep the informer running.
+    pub(crate) fn new(shared: Arc<Shared>, resync: Duration, claim: Option<Arc<Claim>>) -> Self {
+        Self { handle: Arc::new(Handle { shared, resync, claim: Mutex::new(claim) }), kind: PhantomData }
     }
 
-    fn cast<L>(self) -> Informer<L> {
+    pub(crate) fn cast<L>(self) -> Informer<L> {
         Informer { handle: self.handle, kind: PhantomData }
     }
 
-    fn shared(&self) -> &Arc<Shared> {
-        &self.handle.0
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.handle.shared
+    }
+
+    /// Stops keeping the informer running, unless a clone, a store or a listener of this handle still relies on that.
+    pub(crate) fn give_up_claim(&self) {
+        let claim = self.handle.claim.lock().take_if(|_| Arc::strong_count(&self.handle) == 1);
+        drop(claim);
     }
 
     pub(crate) fn hub(&self) -> &Arc<Hub> {
@@ -109,7 +109,7 @@ impl<K> Informer<K> {
 
     #[cfg(feature = "runtime")]
     pub(crate) fn has_key_function(&self) -> bool {
-        self.shared().pipeline.key.is_some()
+        self.shared().settings.pipeline.key.is_some()
     }
 
     /// A reader of the cache.
@@ -124,24 +124,8 @@ impl<K> Informer<K> {
 
     /// Like [`subscribe`](Self::subscribe), with filters, a resync period or another queue size.
     pub fn subscribe_with(&self, mut options: ListenerOptions<K>) -> Listener<K> {
-        options.resync.get_or_insert(self.shared().resync);
+        options.resync.get_or_insert(self.handle.resync);
         Listener::new(self.hub().clone(), options, Some(self.handle.clone()))
-    }
-
-    /// Runs callbacks for everything in the cache, and then for every change, until the registration is dropped.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::Stopped`] if the informer has been stopped.
-    ///
-    /// # Panics
-    ///
-    /// Outside a tokio runtime.
-    pub fn add_event_handler(&self, handler: EventHandler<K>) -> Result<Registration, Error>
-    where
-        K: 'static,
-    {
-        handler.register(std::slice::from_ref(self))
     }
 
     /// Whether the cache has been filled once. [`health`](Self::health) says whether it is current.
@@ -155,11 +139,10 @@ impl<K> Informer<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Stopped`] if the informer stops first.
+    /// [`ErrorKind::Stopped`] if the informer stops first, and [`ErrorKind::InvalidInput`] if its settings are refused.
     #[doc(alias("WaitForCacheSync", "wait_for_cache_sync"))]
     pub async fn wait_for_sync(&self) -> Result<(), Error> {
-        self.shared().warn_if_unstarted();
-        if self.hub().synced().await { Ok(()) } else { Err(Error::stopped()) }
+        self.shared().wait_until(|shared| shared.hub.has_synced()).await
     }
 
     /// Like [`wait_for_sync`](Self::wait_for_sync), but gives up after `timeout`. The informer keeps trying.
@@ -208,7 +191,7 @@ impl<K> Informer<K> {
     /// A write that has begun goes on to its end, and a shutdown waits for it.
     pub async fn save(&self) -> Result<(), Error> {
         let no_file = || Error::new(ErrorKind::InvalidInput, "the informer has no cache file to save to");
-        self.shared().keeper.as_ref().ok_or_else(no_file)?.save(self.hub()).await
+        self.shared().keeper.as_ref().ok_or_else(no_file)?.save().await
     }
 
     /// Stops the informer for all its handles, synced or not, and waits until nothing of it is running.
@@ -216,11 +199,13 @@ impl<K> Informer<K> {
     /// The request is closed, and callbacks in progress finish. Handlers get no further calls; listeners end once they
     /// have drained. The cache stays readable. Awaited from one of the informer's own callbacks, it never ends.
     ///
+    /// To give up only your share of a factory's informer, use [`remove`](crate::InformerFactory::remove).
+    ///
     /// # Cancel safety
     ///
     /// Once it has been polled, the informer stops whether or not the future is dropped.
     pub async fn shutdown(&self) {
-        self.shared().stop();
+        self.shared().stop(Stop::Shutdown);
         self.shared().jobs.wind_down_to(0).await;
     }
 
@@ -235,7 +220,7 @@ impl<K> Informer<K> {
     ///
     /// As for [`shutdown`](Self::shutdown). If it is dropped before the timeout, nothing is cut off.
     pub async fn shutdown_within(&self, timeout: Duration) -> Result<(), Error> {
-        lifecycle::within(timeout, self.shutdown(), || self.shared().jobs.abort()).await
+        jobs::within(timeout, self.shutdown(), || self.shared().jobs.abort(jobs::Role::Upkeep)).await
     }
 }
 
@@ -247,6 +232,6 @@ impl<K> Clone for Informer<K> {
 
 impl<K> fmt::Debug for Informer<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Informer").field("path", &self.shared().path).finish_non_exhaustive()
+        f.debug_struct("Informer").field("path", &self.shared().location.path).finish_non_exhaustive()
     }
 }

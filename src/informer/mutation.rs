@@ -8,9 +8,8 @@ use super::Informer;
 use crate::{
     error::{Error, ErrorKind},
     object::{Field, Object},
-    store::{Selector, Store},
+    store::{ALL_NAMESPACES, Selector, Store},
     sync::{Mutex, MutexGuard},
-    time,
     wire::{Head, Item, compare_versions},
 };
 use serde::Serialize;
@@ -24,14 +23,14 @@ use tokio::time::Instant;
 
 /// Lays your own writes over an informer's cache, until the watch has caught up with them.
 ///
-/// It needs no handler: a write is forgotten once the cache has passed its resourceVersion, so it can neither hide a
-/// later change nor bring back a deleted object. It keeps its informer running. To share it, put it in an `Arc`.
+/// It needs no handler: a write is kept until the cache has passed its resourceVersion, and no longer, so it can
+/// neither hide a later change nor bring back a deleted object. It keeps its informer running. To share it, put it in an `Arc`.
 ///
 /// ```
 /// # use kube_informer::{Informer, MutationCache};
 /// # use k8s_openapi::api::core::v1::Pod;
 /// # async fn example(api: kube::Api<Pod>, pods: Informer<Pod>, pod: Pod) -> Result<(), Box<dyn std::error::Error>> {
-/// let cache = MutationCache::new(&pods).include_adds(true);
+/// let cache = MutationCache::new(&pods);
 /// cache.mutation(&api.create(&Default::default(), &pod).await?)?;
 /// let created = cache.get("default/web").expect("it is there at once");
 ///
@@ -61,9 +60,17 @@ struct Writes<K> {
 
 struct Write<K> {
     object: Object<K>,
+    effect: Effect,
+    recorded_at: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Shows,
+    /// This version is outside the informer's selectors.
+    Hides,
     /// The object is gone, and this is the last version that is known.
-    is_deletion: bool,
-    expiry: Instant,
+    Deletes,
 }
 
 fn is_newer<K>(object: &Object<K>, other: &str) -> bool {
@@ -73,7 +80,7 @@ fn is_newer<K>(object: &Object<K>, other: &str) -> bool {
 impl<K> Write<K> {
     /// Whether it is a later state of its key than `other`.
     fn supersedes(&self, other: &Object<K>) -> bool {
-        is_newer(&self.object, other.interned.version()) || (self.is_deletion && self.is_of(other))
+        is_newer(&self.object, other.interned.version()) || (self.is_deletion() && self.is_of(other))
     }
 
     /// Without a UID, only the very version is known to be the same object.
@@ -82,8 +89,12 @@ impl<K> Write<K> {
         ours.has_uid_of(theirs) && (self.object.uid().is_some() || ours.version() == theirs.version())
     }
 
+    fn is_deletion(&self) -> bool {
+        self.effect == Effect::Deletes
+    }
+
     fn shown(&self) -> Option<&Object<K>> {
-        Some(&self.object).filter(|_| !self.is_deletion)
+        Some(&self.object).filter(|_| self.effect == Effect::Shows)
     }
 }
 
@@ -97,7 +108,7 @@ impl<K> Writes<K> {
     fn is_pending(&self, write: &Write<K>) -> bool {
         let is_ahead = self.store_version.as_ref().is_none_or(|version| is_newer(&write.object, version));
         let is_still_cached = || self.store.get(write.object.key()).is_some_and(|cached| write.is_of(&cached));
-        Instant::now() < write.expiry && (is_ahead || (write.is_deletion && is_still_cached()))
+        is_ahead || (write.is_deletion() && is_still_cached())
     }
 
     fn get(&self, key: &str) -> Option<&Write<K>> {
@@ -107,7 +118,7 @@ impl<K> Writes<K> {
     /// Of two that neither supersedes, the one that is recorded later counts.
     fn insert(&mut self, mut write: Write<K>) {
         match self.get(write.object.key()).filter(|known| known.supersedes(&write.object)) {
-            Some(known) if write.is_deletion && write.is_of(&known.object) => write.object = known.object.clone(),
+            Some(known) if write.is_deletion() && write.is_of(&known.object) => write.object = known.object.clone(),
             Some(_) => return,
             None => {}
         }
@@ -120,9 +131,9 @@ impl<K> Writes<K> {
         }
     }
 
-    fn trim(&mut self, capacity: usize) {
+    fn trim(&mut self) {
         while let Some((_, oldest)) = self.by_age.first_key_value()
-            && (self.by_age.len() > capacity || !self.is_pending(oldest))
+            && !self.is_pending(oldest)
         {
             self.ages.remove(oldest.object.key());
             self.by_age.pop_first();
@@ -148,9 +159,9 @@ impl<K> MutationCache<K> {
         Self {
             informer: informer.clone(),
             store: informer.store(),
-            include_adds: false,
-            capacity: 100,
-            ttl: Duration::from_secs(300),
+            include_adds: true,
+            capacity: usize::MAX,
+            ttl: Duration::MAX,
             writes: Mutex::new(Writes {
                 by_age: BTreeMap::new(),
                 ages: BTreeMap::new(),
@@ -161,31 +172,33 @@ impl<K> MutationCache<K> {
         }
     }
 
-    /// Whether to show a written object whose key the cache does not have yet. The default is false.
+    /// Whether to show a written object whose key the cache does not have yet. The default is true.
     pub fn include_adds(self, include_adds: bool) -> Self {
         Self { include_adds, ..self }
     }
 
-    /// How many objects to keep; the one written longest ago goes first. The default is 100.
+    /// Refuses a write of a further object while so many are waiting for the watch. By default there is no limit.
     pub fn capacity(self, capacity: usize) -> Self {
         Self { capacity, ..self }
     }
 
-    /// How long to keep a write that the cache has not caught up with. The default is 5 minutes.
+    /// Refuses further writes once one has waited so long for the watch. By default there is no limit.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { ttl, ..self }
     }
 
     /// Records the object that the server returned for a write, unless a later version is already known.
     ///
-    /// It goes through the informer's key function, pruning and transforms, but is not checked against its selectors.
-    /// A write that removes the last finalizer of an object that is being deleted counts as its
-    /// [deletion](Self::deletion).
+    /// It goes through the informer's key function, pruning and transforms. A version that the informer's selectors
+    /// leave out hides the object. A write that removes the last finalizer of an object that is being deleted counts
+    /// as its [deletion](Self::deletion).
     ///
     /// # Errors
     ///
     /// [`ErrorKind::InvalidInput`] if the object does not serialize, or its resourceVersion is missing or not a number
-    /// and so cannot be ordered. Otherwise, whatever would make the informer refuse the object, except its size.
+    /// and so cannot be ordered. [`ErrorKind::LimitExceeded`] past the [`capacity`](Self::capacity), and
+    /// [`ErrorKind::Timeout`] past the [`ttl`](Self::ttl). Otherwise, whatever
+    /// would make the informer refuse the object, except its size.
     pub fn mutation(&self, object: &K) -> Result<(), Error>
     where
         K: Serialize,
@@ -221,16 +234,32 @@ impl<K> MutationCache<K> {
             return Err(invalid("a write needs the numeric resourceVersion from the server").with_key(item.head.key()));
         }
         let shared = self.informer.shared();
-        let key = shared.pipeline.key(&item)?;
+        let key = shared.settings.pipeline.key(&item)?;
         let cached = self.store.get(&key);
         let similar = cached.as_ref().map(|cached| &*cached.interned);
-        let object = Object::new(shared.pipeline.intern(&shared.interner, &item, &key, similar)?);
+        let object = Object::new(shared.settings.pipeline.intern(&shared.interner, &item, &key, similar)?);
 
-        let lingers = is_lingering(Field::of_text(&item.json), shared.path == "/api/v1/namespaces");
-        let is_deletion = lingers.map_or(was_deleted, |is_lingering| !is_lingering);
+        let lingers = is_lingering(Field::of_text(&item.json), shared.location.is_of(&[""], "namespaces"));
+        let effect = match lingers.map_or(was_deleted, |is_lingering| !is_lingering) {
+            true => Effect::Deletes,
+            false if shared.leaves_out(&item) => Effect::Hides,
+            false => Effect::Shows,
+        };
         let writes = &mut *self.writes();
-        writes.insert(Write { object, is_deletion, expiry: time::after(self.ttl) });
-        writes.trim(self.capacity);
+        self.check_bounds(writes, &key).map_err(|error| error.with_key(&key))?;
+        writes.insert(Write { object, effect, recorded_at: Instant::now() });
+        Ok(())
+    }
+
+    /// No write is dropped to make room, since its writer would take the object for missing and make another.
+    fn check_bounds(&self, writes: &Writes<K>, key: &str) -> Result<(), Error> {
+        let pending = || writes.by_age.values().filter(|write| writes.is_pending(write));
+        if pending().next().is_some_and(|oldest| oldest.recorded_at.elapsed() > self.ttl) {
+            return Err(Error::new(ErrorKind::Timeout, format!("the watch has not brought a write in {:?}", self.ttl)));
+        }
+        if writes.by_age.len() >= self.capacity && writes.get(key).is_none() && pending().count() >= self.capacity {
+            return Err(Error::new(ErrorKind::LimitExceeded, format!("{} writes await the watch", self.capacity)));
+        }
         Ok(())
     }
 
@@ -253,7 +282,8 @@ impl<K> MutationCache<K> {
     pub fn list_in(&self, namespace: &str, selector: &Selector) -> Vec<Object<K>> {
         let pending = self.pending();
         self.overlay(&pending, self.store.list_in(namespace, selector), |written| {
-            (namespace.is_empty() || written.namespace() == Some(namespace)) && selector.matches(written)
+            (matches!(namespace, "" | ALL_NAMESPACES) || written.namespace() == Some(namespace))
+                && selector.matches(written)
         })
     }
 
@@ -275,7 +305,7 @@ impl<K> MutationCache<K> {
     fn writes(&self) -> MutexGuard<'_, Writes<K>> {
         let mut writes = self.writes.lock();
         writes.store_version = self.store.resource_version();
-        writes.trim(self.capacity);
+        writes.trim();
         writes
     }
 

@@ -2,73 +2,55 @@
 
 use crate::{
     error::{Error, ErrorKind, catch},
-    json::{self, Paths, Selection},
+    json::{self, Paths, Pruning},
     object::{Field, Interned, Interner, Stored, check},
+    origin::Closure,
     store::Cache,
     wire::Item,
 };
-use std::{borrow::Cow, sync::Arc};
+use std::borrow::Cow;
 
-/// Kept whatever else is pruned, so that the object still decodes and can be written back.
+/// Retained with whatever else is, so that the object still decodes and can be written back.
 const IDENTITY: [&str; 6] =
     ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
+/// Retained too, since selectors, indexes and handlers find objects by these.
+const LINKS: [&str; 2] = ["/metadata/labels", "/metadata/ownerReferences"];
 
-pub(super) type KeyFunction = Arc<dyn Fn(Field<'_>) -> String + Send + Sync>;
-pub(super) type Transform = Arc<dyn Fn(&[u8]) -> Result<Vec<u8>, Error> + Send + Sync>;
+pub(super) type KeyFunction = dyn Fn(Field<'_>) -> String + Send + Sync;
+pub(super) type Transform = dyn Fn(&[u8]) -> Result<Vec<u8>, Error> + Send + Sync;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Pipeline {
-    pub key: Option<KeyFunction>,
-    pub retained: Option<Paths>,
-    pub pruned: Option<Paths>,
-    pub transforms: Vec<Transform>,
-}
-
-/// As much of a pipeline as can be compared.
-#[derive(PartialEq)]
-pub(super) struct Outline {
-    has_key: bool,
-    retained: Vec<String>,
-    pruned: Vec<String>,
-    transforms: usize,
+    pub key: Option<Closure<KeyFunction>>,
+    /// As it was asked for, which is what a cache file is bound to.
+    pub asked: Pruning,
+    /// The same, with the links retained.
+    pub pruning: Pruning,
+    pub transforms: Vec<Closure<Transform>>,
 }
 
 impl Pipeline {
-    pub fn outline(&self) -> Outline {
-        let [retained, pruned] = [&self.retained, &self.pruned]
-            .map(|paths| paths.iter().flat_map(Paths::pointers).map(String::from).collect());
-        Outline { has_key: self.key.is_some(), retained, pruned, transforms: self.transforms.len() }
-    }
-
     /// Whether what is cached differs from what the server sends.
     pub fn rewrites(&self) -> bool {
-        self.retained.is_some() || self.pruned.is_some() || !self.transforms.is_empty()
+        self.pruning != Pruning::default() || !self.transforms.is_empty()
     }
 
-    /// Takes the pruning and the transforms out, and leaves the key function.
-    pub fn take_rewrites(&mut self) -> Self {
-        let key = self.key.take();
-        std::mem::replace(self, Self { key, ..Self::default() })
+    pub fn edit_pruning(&mut self, edit: impl FnOnce(&mut Pruning)) {
+        edit(&mut self.asked);
+        self.asked.pruned.take_if(|pruned| pruned.pointers().len() == 0);
+        self.asked.retained = self.asked.retained.as_ref().map(|paths| paths.union(&Paths::trusted(IDENTITY)));
+        let retained = self.asked.retained.as_ref().map(|paths| paths.union(&Paths::trusted(LINKS)));
+        self.pruning = Pruning { retained, pruned: self.asked.pruned.clone() };
     }
 
-    /// Puts back what was taken out, unless other pruning or transforms have been set since.
-    pub fn default_rewrites_to(&mut self, rewrites: Self) {
-        if !self.rewrites() {
-            *self = Self { key: self.key.take(), ..rewrites };
-        }
-    }
-
-    pub fn retain(&mut self, paths: &Paths) {
-        self.retained = Some(self.retained.take().unwrap_or_else(|| Paths::trusted(IDENTITY)).union(paths));
-    }
-
-    pub fn prune(&mut self, paths: &Paths) {
-        self.pruned = Some(self.pruned.as_ref().unwrap_or(paths).union(paths));
+    /// What the cached objects are known to lack. A transform may put anything back.
+    pub fn known_gaps(&self) -> Pruning {
+        if self.transforms.is_empty() { self.pruning.clone() } else { Pruning::default() }
     }
 
     pub fn key<'a>(&self, item: &'a Item) -> Result<Cow<'a, str>, Error> {
         let Some(function) = &self.key else { return Ok(item.head.key().into()) };
-        let key = catch("the key function", || function(Field::of_text(&item.json)));
+        let key = catch("the key function", || (function.call)(Field::of_text(&item.json)));
         key.map(Cow::Owned).map_err(|error| error.with_key(item.head.key()))
     }
 
@@ -93,16 +75,14 @@ impl Pipeline {
 
     fn rewrite<'a>(&self, json: &'a [u8]) -> Result<Cow<'a, [u8]>, Error> {
         let mut json = Cow::Borrowed(json);
-        for selection in
-            [self.retained.clone().map(Selection::Only), self.pruned.clone().map(Selection::Except)].iter().flatten()
-        {
+        for selection in self.pruning.selections() {
             let malformed = || {
                 check(&json, usize::MAX).err().unwrap_or_else(|| Error::new(ErrorKind::InvalidObject, "invalid JSON"))
             };
-            json = json::prune(&json, selection).ok_or_else(malformed)?.into();
+            json = json::prune(&json, &selection).ok_or_else(malformed)?.into();
         }
         for transform in &self.transforms {
-            json = catch("a transform", || transform(&json))??.into();
+            json = catch("a transform", || (transform.call)(&json))??.into();
         }
         Ok(json)
     }

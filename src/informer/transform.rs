@@ -17,7 +17,7 @@ use std::{
 /// Each trial decodes the object. A type that needs more gets its own JSON, and the warning.
 const MAX_TRIALS: usize = 100;
 
-pub(super) fn typed<K: Serialize + DeserializeOwned>(edit: impl Fn(&mut K) + Send + Sync + 'static) -> Transform {
+pub(super) fn typed<K: Serialize + DeserializeOwned>(edit: impl Fn(&mut K) + Send + Sync + 'static) -> Arc<Transform> {
     let warning = Once::new();
     Arc::new(move |json| {
         let mut object: K = decode_slice(json)?;

@@ -24,7 +24,7 @@ pub(crate) use driver::Driver;
 pub(crate) use failure::Failure;
 #[cfg(feature = "runtime")]
 pub(crate) use failure::{Cause, During};
-pub(crate) use location::{Location, check_namespace, is_namespace_name};
+pub(crate) use location::{Location, check_namespace};
 pub(crate) use machine::{Inheritance, Sizes, Witness};
 pub use options::WatchOptions;
 pub(crate) use pulse::Pulse;

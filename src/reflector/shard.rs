@@ -48,9 +48,9 @@ impl Shard {
         (self.bound(self.index)..self.bound(self.index + 1)).contains(&fnv1a.into())
     }
 
-    /// Whether objects of this namespace can be in another part.
-    pub(crate) fn may_lack(&self, namespace: &str) -> bool {
-        if self.by_namespace { !self.contains(namespace) } else { self.count > 1 }
+    /// Whether an object can be in another part, given its namespace if that is known.
+    pub(crate) fn may_lack(&self, namespace: Option<&str>) -> bool {
+        namespace.filter(|_| self.by_namespace).map_or(self.count > 1, |namespace| !self.contains(namespace))
     }
 
     pub(crate) fn holds(&self, head: &Head) -> bool {

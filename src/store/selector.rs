@@ -60,7 +60,7 @@ impl Selector {
         })
     }
 
-    fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+    pub(crate) fn matches_labels<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|(key, test)| {
             let value = label(key);
             let number = || value?.parse::<i64>().ok();

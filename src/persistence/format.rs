@@ -33,8 +33,8 @@ pub(super) const UUID_LEN: usize = 36;
 
 /// The start of the body.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Header {
-    pub binding: Binding,
+pub(crate) struct Header {
+    pub(super) binding: Binding,
     /// When the server last confirmed the data, since the Unix epoch.
     pub confirmed_millis: u64,
     pub resource_version: String,
@@ -58,7 +58,7 @@ pub(super) fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend_from_slice(text.as_bytes());
 }
 
-pub(super) fn problem(message: impl Into<String>) -> Error {
+pub(crate) fn problem(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::CacheFile, message)
 }
 

@@ -1,21 +1,23 @@
-//! Warm start: saves the cache to a file, and starts from it. `docs/file-format.md` defines the file.
+//! Saves a cache to a file, and reads it back. `docs/file-format.md` defines the file.
 
 mod binding;
-mod claim;
 mod disk;
 mod folder;
 mod format;
 mod keeper;
-mod load;
 mod notes;
 #[cfg(any(fuzzing, test))]
-#[path = "../../../tests/common/cache_file_oracle.rs"]
+#[path = "../../tests/common/cache_file_oracle.rs"]
 pub(crate) mod oracle;
 mod reader;
+mod title;
 mod writer;
 
-pub(super) use folder::is_folder_file;
-pub(super) use keeper::Keeper;
+pub(crate) use binding::Contents;
+pub(crate) use folder::remove_unused;
+pub(crate) use format::problem;
+pub(crate) use keeper::Keeper;
+pub(crate) use reader::{Reader, Record};
 
 use std::{path::PathBuf, time::Duration};
 
@@ -76,8 +78,10 @@ impl CacheFile {
         Self { code_version: Some(version.into()).filter(|version| !version.is_empty()), ..self }
     }
 
-    /// How often to save, if anything has changed. The default is 5 minutes. With zero, the cache is saved only at
-    /// shutdown and by [`Informer::save`](crate::Informer::save).
+    /// How often to save, if anything has changed. The default is 5 minutes. A change is also saved a few seconds after
+    /// the server's first snapshot, and when the link fails, at most once a minute.
+    ///
+    /// With zero, the cache is saved only at shutdown and by [`Informer::save`](crate::Informer::save).
     #[must_use]
     pub fn save_every(self, period: Duration) -> Self {
         Self { period, ..self }

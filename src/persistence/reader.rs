@@ -24,7 +24,7 @@ pub(super) fn read_preamble(start: &[u8]) -> Result<(u32, u64), Error> {
     }
 }
 
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     rest: &'a [u8],
     records_left: u64,
     expansion_left: u64,
@@ -34,7 +34,7 @@ pub(super) struct Reader<'a> {
     previous: Option<Interned>,
 }
 
-pub(super) enum Record {
+pub(crate) enum Record {
     Object(Interned),
     /// The object under this key is past a limit, which may have been lowered since the file was saved.
     Refused(String, Error),

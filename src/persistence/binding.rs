@@ -3,17 +3,26 @@
 use super::format::{problem, put_number, put_text};
 use crate::{
     error::Error,
-    informer::pipeline::Pipeline,
-    json::Paths,
+    json::{Paths, Pruning},
     reflector::{Source, WatchOptions},
 };
+
+/// All that decides which objects a cache has, and what it has of each.
+pub(crate) struct Contents<'a> {
+    pub source: &'a Source,
+    pub watch: &'a WatchOptions,
+    pub pruning: &'a Pruning,
+    pub has_key_function: bool,
+    pub has_transform: bool,
+}
 
 /// Names and values, sorted. A setting at its default is left out, so that a new one voids no older file.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Binding(pub Vec<(String, String)>);
 
 impl Binding {
-    pub fn new(cluster: &str, source: &Source, watch: &WatchOptions, pipeline: &Pipeline) -> Self {
+    pub fn new(cluster: &str, contents: &Contents<'_>) -> Self {
+        let &Contents { source, watch, pruning, has_key_function, has_transform } = contents;
         let flag = |is_set| if is_set { "true" } else { "" };
         let shard = watch.shard.map(|shard| shard.to_string()).unwrap_or_default();
         let mut settings = vec![
@@ -23,11 +32,11 @@ impl Binding {
             ("labelSelector", &watch.labels),
             ("fieldSelector", &watch.fields),
             ("shardSelector", &shard),
-            ("keyFunction", flag(pipeline.key.is_some())),
-            ("transform", flag(!pipeline.transforms.is_empty())),
+            ("keyFunction", flag(has_key_function)),
+            ("transform", flag(has_transform)),
         ];
-        settings.extend(pipeline.retained.iter().flat_map(Paths::pointers).map(|pointer| ("retain", pointer)));
-        settings.extend(pipeline.pruned.iter().flat_map(Paths::pointers).map(|pointer| ("prune", pointer)));
+        settings.extend(pruning.retained.iter().flat_map(Paths::pointers).map(|pointer| ("retain", pointer)));
+        settings.extend(pruning.pruned.iter().flat_map(Paths::pointers).map(|pointer| ("prune", pointer)));
         settings.retain(|(_, value)| !value.is_empty());
         settings.sort_unstable();
         Self(settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())

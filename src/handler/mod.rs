@@ -1,35 +1,44 @@
 //! Callbacks on top of a listener.
 
+mod enqueue;
+mod registration;
+
+pub use enqueue::Owner;
+pub use registration::Registration;
+pub(crate) use registration::{Flush, Message, Venue};
+
 use crate::{
+    error::Error,
+    informer::Shared,
+    json::Paths,
     listener::{Event, ListenerOptions},
     object::Object,
 };
 use futures::{FutureExt, future::BoxFuture};
 use std::fmt;
 
-/// A plain callback has nothing left to do when it returns.
-type Rest = Option<BoxFuture<'static, ()>>;
-type Callback<A> = Option<Box<dyn FnMut(A) -> Rest + Send>>;
+/// Gives what is left to do when an async callback returns.
+type Callback<K> = Box<dyn FnMut(Event<K>) -> Option<BoxFuture<'static, ()>> + Send>;
 
-fn plain<A>(mut callback: impl FnMut(A) + Send + 'static) -> Callback<A> {
-    Some(Box::new(move |arguments| {
-        callback(arguments);
-        None
-    }))
-}
+/// The paths that a handler cannot work without, if it is known to read any.
+#[derive(Clone, Default)]
+pub(crate) struct Needs(Option<Paths>);
 
-fn asynchronous<A, F>(mut callback: impl FnMut(A) -> F + Send + 'static) -> Callback<A>
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    Some(Box::new(move |arguments| Some(callback(arguments).boxed())))
+impl Needs {
+    pub fn check(&self, informer: &Shared) -> Result<(), Error> {
+        let hidden = self.0.as_ref().and_then(|paths| informer.hub.cache.pruning.first_hidden(paths));
+        let refusal = |path| Error::invalid(format!("the handler reads {path}, which {} prunes", informer.label()));
+        hidden.map(refusal).map_or(Ok(()), Err)
+    }
 }
 
 /// Callbacks for [`Informer::add_event_handler`](crate::Informer::add_event_handler).
 ///
 /// One handler gets its calls one at a time and in order, on a task of its own. It has a listener's bounds: if it is
 /// slow it skips versions, and holds up nothing else. A plain callback must not block its thread; to wait for
-/// something, use the async form. A panic is reported, and the handler goes on with the next event.
+/// something, use the async form. A panic is reported, and the handler goes on.
+///
+/// Callbacks add up: an event goes to each one that is for it, in the order in which they were added.
 ///
 /// ```
 /// # use kube_informer::{EventHandler, ListenerOptions, Paths};
@@ -43,17 +52,33 @@ where
 #[must_use = "a handler does nothing until it is added to an informer"]
 #[doc(alias("ResourceEventHandler", "ResourceEventHandlerFuncs"))]
 pub struct EventHandler<K> {
-    pub(super) options: ListenerOptions<K>,
-    add: Callback<(Object<K>, bool)>,
-    update: Callback<(Object<K>, Object<K>)>,
-    delete: Callback<(Object<K>, bool)>,
-    other: Callback<Event<K>>,
+    options: ListenerOptions<K>,
+    callbacks: Vec<Callback<K>>,
+    pub(crate) needs: Needs,
 }
 
 impl<K> Default for EventHandler<K> {
     fn default() -> Self {
-        Self { options: ListenerOptions::new(), add: None, update: None, delete: None, other: None }
+        Self { options: ListenerOptions::new(), callbacks: Vec::new(), needs: Needs::default() }
     }
+}
+
+fn added<K>(event: Event<K>) -> Option<(Object<K>, bool)> {
+    let Event::Added { object, initial } = event else { return None };
+    Some((object, initial))
+}
+
+fn updated<K>(event: Event<K>) -> Option<(Object<K>, Object<K>)> {
+    match event {
+        Event::Updated { old, new } => Some((old, new)),
+        Event::Resync { object } => Some((object.clone(), object)),
+        _ => None,
+    }
+}
+
+fn deleted<K>(event: Event<K>) -> Option<(Object<K>, bool)> {
+    let Event::Deleted { object, final_state_unknown } = event else { return None };
+    Some((object, final_state_unknown))
 }
 
 impl<K> EventHandler<K> {
@@ -62,29 +87,32 @@ impl<K> EventHandler<K> {
         Self::default()
     }
 
-    /// Sets its filters, resync period, queue size and name.
+    /// Sets its filters, resync period, queue size and name. Filters add to those of earlier calls.
     pub fn options(self, options: ListenerOptions<K>) -> Self {
-        Self { options, ..self }
+        Self { options: self.options.and(options), ..self }
     }
 
     /// Called with an added object, and whether it is [initial](Event::Added).
     pub fn on_add(self, mut callback: impl FnMut(Object<K>, bool) + Send + 'static) -> Self {
-        Self { add: plain(move |(object, initial)| callback(object, initial)), ..self }
+        self.on_event(move |event| added(event).map_or((), |(object, initial)| callback(object, initial)))
     }
 
     /// Called with the old and the new version. For a resync they are the same.
     pub fn on_update(self, mut callback: impl FnMut(Object<K>, Object<K>) + Send + 'static) -> Self {
-        Self { update: plain(move |(old, new)| callback(old, new)), ..self }
+        self.on_event(move |event| updated(event).map_or((), |(old, new)| callback(old, new)))
     }
 
     /// Called with a deleted object, and whether it is a [tombstone](Event::Deleted).
     pub fn on_delete(self, mut callback: impl FnMut(Object<K>, bool) + Send + 'static) -> Self {
-        Self { delete: plain(move |(object, unknown)| callback(object, unknown)), ..self }
+        self.on_event(move |event| deleted(event).map_or((), |(object, unknown)| callback(object, unknown)))
     }
 
-    /// Called with every event that no other callback takes. On its own, it is one callback for everything.
-    pub fn on_event(self, callback: impl FnMut(Event<K>) + Send + 'static) -> Self {
-        Self { other: plain(callback), ..self }
+    /// Called with every event.
+    pub fn on_event(self, mut callback: impl FnMut(Event<K>) + Send + 'static) -> Self {
+        self.with(move |event| {
+            callback(event);
+            None
+        })
     }
 
     /// The async form of [`on_add`](Self::on_add). The next call waits for the future.
@@ -92,7 +120,7 @@ impl<K> EventHandler<K> {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { add: asynchronous(move |(object, initial)| callback(object, initial)), ..self }
+        self.with(move |event| added(event).map(|(object, initial)| callback(object, initial).boxed()))
     }
 
     /// The async form of [`on_update`](Self::on_update). The next call waits for the future.
@@ -100,7 +128,7 @@ impl<K> EventHandler<K> {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { update: asynchronous(move |(old, new)| callback(old, new)), ..self }
+        self.with(move |event| updated(event).map(|(old, new)| callback(old, new).boxed()))
     }
 
     /// The async form of [`on_delete`](Self::on_delete). The next call waits for the future.
@@ -108,27 +136,20 @@ impl<K> EventHandler<K> {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { delete: asynchronous(move |(object, unknown)| callback(object, unknown)), ..self }
+        self.with(move |event| deleted(event).map(|(object, unknown)| callback(object, unknown).boxed()))
     }
 
     /// The async form of [`on_event`](Self::on_event). The next call waits for the future.
-    pub fn on_event_async<F>(self, callback: impl FnMut(Event<K>) -> F + Send + 'static) -> Self
+    pub fn on_event_async<F>(self, mut callback: impl FnMut(Event<K>) -> F + Send + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self { other: asynchronous(callback), ..self }
+        self.with(move |event| Some(callback(event).boxed()))
     }
 
-    pub(super) fn call(&mut self, event: Event<K>) -> Rest {
-        match event {
-            Event::Added { object, initial } if let Some(add) = &mut self.add => add((object, initial)),
-            Event::Updated { old, new } if let Some(update) = &mut self.update => update((old, new)),
-            Event::Resync { object } if let Some(update) = &mut self.update => update((object.clone(), object)),
-            Event::Deleted { object, final_state_unknown } if let Some(delete) = &mut self.delete => {
-                delete((object, final_state_unknown))
-            }
-            event => self.other.as_mut()?(event),
-        }
+    fn with(mut self, callback: impl FnMut(Event<K>) -> Option<BoxFuture<'static, ()>> + Send + 'static) -> Self {
+        self.callbacks.push(Box::new(callback));
+        self
     }
 }
 

@@ -71,7 +71,6 @@ pub(super) fn replace(
     write: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> Result<(), Error> {
     let (folder, name) = split(path)?;
-    remove_stale_temporaries(folder, name);
     let (mut file, temporary) = create_temporary(folder, name).map_err(|error| failed_to_replace(path, error))?;
     let finish = || {
         write(&mut file)?;
@@ -86,10 +85,9 @@ pub(super) fn replace(
     finish().inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(|error| failed_to_replace(path, error))
 }
 
-/// Removes the file, and whatever else may hold its objects.
+/// Removes the file, and the one that it has pushed aside.
 pub(super) fn remove(path: &Path) -> Result<(), Error> {
     let (folder, name) = split(path)?;
-    remove_stale_temporaries(folder, name);
     unless_missing(fs::remove_file(beside(folder, name, REJECTED_SUFFIX))).map_err(failed)?;
     unless_missing(fs::remove_file(path)).map_err(failed)
 }
@@ -98,12 +96,15 @@ pub(super) fn create_folder_of(path: &Path) -> Result<(), Error> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(split(path)?.0).map_err(failed)
+    builder.recursive(true).create(folder_of(path)).map_err(failed)
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn split(path: &Path) -> Result<(&Path, &OsStr), Error> {
-    let name = path.file_name().ok_or_else(|| problem("the path has no file name"))?;
-    Ok((path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")), name))
+    Ok((folder_of(path), path.file_name().ok_or_else(|| problem("the path has no file name"))?))
 }
 
 fn beside(folder: &Path, name: &OsStr, suffix: &str) -> PathBuf {
@@ -159,19 +160,29 @@ fn after_number(bytes: &[u8]) -> &[u8] {
     bytes.iter().position(|&byte| byte < 0x80).map_or(&[], |last| &bytes[last + 1..])
 }
 
-/// Removes what killed processes have left. A failure here is no reason not to save.
-fn remove_stale_temporaries(folder: &Path, name: &OsStr) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let found = entry.file_name();
-        let middle = found.as_encoded_bytes().strip_prefix(name.as_encoded_bytes());
-        let middle = middle.and_then(|rest| rest.strip_prefix(b".")?.strip_suffix(TEMPORARY_SUFFIX.as_bytes()));
-        if middle.is_some_and(|middle| middle.len() == TEMPORARY_DIGITS && middle.iter().all(u8::is_ascii_hexdigit))
-            && entry.file_type().is_ok_and(|kind| kind.is_file())
-            && let Ok(file) = File::open(entry.path())
-            && lock_if_stale(&file)
-        {
-            _ = fs::remove_file(entry.path());
-        }
+/// If this is the temporary file of a save, the name of the file that it was to become.
+pub(super) fn target_of_temporary(path: &Path) -> Option<&OsStr> {
+    let stem = Path::new(path.file_stem().filter(|_| has_suffix(path, TEMPORARY_SUFFIX))?);
+    let digits = stem.extension()?.as_encoded_bytes();
+    stem.file_stem().filter(|_| digits.len() == TEMPORARY_DIGITS && digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// The name of the cache file that this is, or that a save has left this beside.
+pub(super) fn cache_file_of(path: &Path) -> Option<&OsStr> {
+    if has_suffix(path, REJECTED_SUFFIX) { path.file_stem() } else { target_of_temporary(path).or(path.file_name()) }
+}
+
+fn has_suffix(path: &Path, suffix: &str) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes())
+}
+
+/// Removes a temporary file that no live process is writing.
+pub(super) fn remove_if_stale(temporary: &Path) {
+    if temporary.symlink_metadata().is_ok_and(|found| found.is_file())
+        && let Ok(file) = File::open(temporary)
+        && lock_if_stale(&file)
+    {
+        _ = fs::remove_file(temporary);
     }
 }
 

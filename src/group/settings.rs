@@ -2,10 +2,11 @@
 
 use super::InformerFactory;
 use crate::{
-    error::{Error, ErrorKind},
-    informer::InformerBuilder,
-    reflector::{Source, is_namespace_name},
-    store::{Index, NAMESPACE_INDEX},
+    error::Error,
+    informer::{Informer, InformerBuilder, Plan},
+    origin::{Closure, Origin},
+    reflector::{Source, check_namespace},
+    store::{ALL_NAMESPACES, Index, NAMESPACE_INDEX},
     wire::name_selector,
 };
 use kube_client::{
@@ -20,25 +21,21 @@ use std::{
     sync::Arc,
 };
 
-/// In a list of namespaces, all those that the list does not name. On its own, it is every namespace.
-pub const ALL_NAMESPACES: &str = "";
-
-/// A builder works on JSON, so one type can stand for all.
-pub(super) type AnyBuilder = InformerBuilder<DynamicObject>;
-type Edit = Arc<dyn Fn(AnyBuilder) -> AnyBuilder + Send + Sync>;
+type Edit = Closure<dyn Fn(Plan) -> Plan + Send + Sync>;
 
 /// The objects that one informer is for. An empty namespace or name stands for all.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::informer) struct Extent {
+#[derive(Clone)]
+pub(super) struct Extent {
     pub namespace: String,
     pub name: String,
+    /// The namespaces that it leaves to other informers.
+    pub except: BTreeSet<String>,
 }
 
-/// What a collection comes to in a factory.
-pub(super) struct Resolved {
-    pub parts: Vec<(Extent, AnyBuilder)>,
-    /// The parts cover every namespace only because the list of them was empty.
-    pub is_from_empty_list: bool,
+/// One informer that a collection comes to in a factory.
+pub(super) struct Part {
+    pub extent: Extent,
+    pub plan: Plan,
 }
 
 /// The settings of a factory, of a kind or of one request.
@@ -60,17 +57,19 @@ impl Layer {
         namespace: Option<String>,
         edit: impl Fn(InformerBuilder<K>) -> InformerBuilder<K> + Send + Sync + 'static,
     ) {
-        self.edits.entry(namespace).or_default().push(Arc::new(move |builder| edit(builder.cast()).cast()));
+        let origin = Origin::of(&edit);
+        let call = Arc::new(move |plan| edit(InformerBuilder::of(plan)).plan);
+        self.edits.entry(namespace).or_default().push(Closure { origin, call });
     }
 
-    /// Later settings replace earlier ones by themselves, except pruning and transforms, which would add up.
-    fn apply(&self, mut builder: AnyBuilder, namespace: Option<&str>) -> AnyBuilder {
-        let inherited = builder.pipeline.take_rewrites();
-        for edit in self.edits.get(&namespace.map(String::from)).into_iter().flatten() {
-            builder = edit(builder);
+    fn apply(&self, mut plan: Plan, namespace: Option<&str>) -> Plan {
+        let Some(edits) = self.edits.get(&namespace.map(String::from)) else { return plan };
+        plan.begin_layer();
+        for edit in edits {
+            plan = (edit.call)(plan);
+            plan.credit(&edit.origin);
         }
-        builder.pipeline.default_rewrites_to(inherited);
-        builder
+        plan
     }
 }
 
@@ -118,10 +117,8 @@ impl<K: Resource + 'static> Collection<K> {
 
     /// Mirrors these namespaces in place of the factory's, with an informer for each.
     ///
-    /// The list may include [`ALL_NAMESPACES`]. On a cluster-scoped resource it makes the request fail.
-    ///
-    /// An empty list means none to [`DynamicSet::hold`](crate::DynamicSet::hold), and is an error in a
-    /// [strict](FactoryBuilder::strict) factory. Otherwise it means all, and a warning is logged.
+    /// The list may include [`ALL_NAMESPACES`]. On a cluster-scoped resource, naming a namespace makes the request fail.
+    /// An empty list is never all: it adds no member to a [set](crate::DynamicSet::hold), and fails a request.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.layer.cover(namespaces);
         self
@@ -135,7 +132,8 @@ impl<K: Resource + 'static> Collection<K> {
         self
     }
 
-    /// Edits the builder of each informer, overriding the factory's settings. It is called for every request.
+    /// Edits the builder of each informer, after the factory's settings. It is called for every request, and must do
+    /// the same each time.
     pub fn configure(
         mut self,
         edit: impl Fn(InformerBuilder<K>) -> InformerBuilder<K> + Send + Sync + 'static,
@@ -144,7 +142,7 @@ impl<K: Resource + 'static> Collection<K> {
         self
     }
 
-    /// Overrides [`configure`](Self::configure) for the informer of one of the [namespaces](Self::namespaces).
+    /// Follows [`configure`](Self::configure) for the informer of one of the [namespaces](Self::namespaces).
     pub fn configure_in(
         mut self,
         namespace: impl Into<String>,
@@ -155,7 +153,7 @@ impl<K: Resource + 'static> Collection<K> {
     }
 
     /// The path of the resource in all namespaces.
-    pub(in crate::informer) fn path(&self) -> String {
+    pub(super) fn path(&self) -> String {
         DynamicObject::url_path(&self.resource, None)
     }
 
@@ -193,20 +191,19 @@ impl<K> fmt::Debug for Collection<K> {
 
 /// Configures an [`InformerFactory`].
 ///
-/// Each setting of an informer comes from the first of these that sets it: the request's [`Collection`], the
-/// [kind](Self::kind)'s, the factory; and within each, from `configure_in` before `configure`. Nothing is merged, and
-/// an empty selector counts as set. Pruning and transforms are one setting. Indexes add up.
+/// An informer's builder goes through three layers of settings: the factory's, the [kind](Self::kind)'s and the request's;
+/// and within each, through `configure` before `configure_in`. Pruning, transforms, indexes and error handlers add up.
+/// Any other setting that a later layer makes, such as a selector, replaces the earlier one.
 #[must_use = "a builder does nothing until it is built"]
 pub struct FactoryBuilder {
     client: Client,
     defaults: Layer,
-    kinds: HashMap<(TypeId, String), Layer>,
-    pub(super) is_strict: bool,
+    kinds: HashMap<(TypeId, String), Vec<Layer>>,
 }
 
 impl FactoryBuilder {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, defaults: Layer::default(), kinds: HashMap::new(), is_strict: false }
+        Self { client, defaults: Layer::default(), kinds: HashMap::new() }
     }
 
     /// Mirrors namespaced resources in these namespaces only, with an informer for each. The default is all.
@@ -217,7 +214,7 @@ impl FactoryBuilder {
     }
 
     /// Edits the builder of every informer, whatever its type: the place for an error handler, a key function, a name
-    /// or pruning. It is called for every request.
+    /// or pruning. It is called for every request, and must do the same each time.
     pub fn configure(
         mut self,
         edit: impl Fn(InformerBuilder<DynamicObject>) -> InformerBuilder<DynamicObject> + Send + Sync + 'static,
@@ -226,7 +223,7 @@ impl FactoryBuilder {
         self
     }
 
-    /// Overrides [`configure`](Self::configure) for the informers of one of the [namespaces](Self::namespaces).
+    /// Follows [`configure`](Self::configure) for the informers of one of the [namespaces](Self::namespaces).
     pub fn configure_in(
         mut self,
         namespace: impl Into<String>,
@@ -236,9 +233,9 @@ impl FactoryBuilder {
         self
     }
 
-    /// Sets the namespaces and settings of one resource as one Rust type, in place of any earlier call for them.
+    /// Sets the namespaces and settings of one resource as one Rust type, after those of any earlier call for them.
     pub fn kind<K: Resource + 'static>(mut self, collection: Collection<K>) -> Self {
-        self.kinds.insert(collection.id(), collection.layer);
+        self.kinds.entry(collection.id()).or_default().push(collection.layer);
         self
     }
 
@@ -247,69 +244,77 @@ impl FactoryBuilder {
         self.configure(InformerBuilder::metered)
     }
 
-    /// Makes sure that a request gets what it asked for, or fails. Without this, each case logs a warning.
-    ///
-    /// | A request | By default | If strict |
-    /// |---|---|---|
-    /// | After [`start`](InformerFactory::start) | Waits for the next `start` | Starts at once, so it needs a tokio runtime |
-    /// | With another cache file, or another index under a name that is taken | Keeps the first | [`ErrorKind::InvalidInput`] |
-    /// | With an empty list of namespaces | Mirrors all | [`ErrorKind::InvalidInput`] |
-    ///
-    /// Two indexes from the same closure count as equal, whatever it has captured.
-    pub fn strict(self) -> Self {
-        Self { is_strict: true, ..self }
-    }
-
     /// Makes the factory, which has no informers yet.
     pub fn build(self) -> InformerFactory {
         InformerFactory::with_settings(self)
     }
 
-    /// A builder for each namespace of the collection. It calls user code, so no lock may be held.
-    pub(super) fn resolve<K: Resource + 'static>(&self, collection: &Collection<K>) -> Result<Resolved, Error> {
-        let Collection { resource, is_namespaced, .. } = collection;
-        let own = self.kinds.get(&collection.id()).into_iter().chain([&collection.layer]);
-        let invalid = |problem: String| Error::new(ErrorKind::InvalidInput, problem).context(&resource.plural);
-        let inherited = self.defaults.namespaces.as_ref().filter(|_| *is_namespaced);
-        let all = BTreeSet::from([ALL_NAMESPACES.to_owned()]);
-        let namespaces = own.clone().rev().find_map(|layer| layer.namespaces.as_ref()).or(inherited);
-        let is_from_empty_list = *is_namespaced && namespaces.is_some_and(BTreeSet::is_empty);
-        let namespaces = namespaces.filter(|namespaces| !namespaces.is_empty()).unwrap_or(&all);
-        if !is_namespaced && *namespaces != all {
-            return Err(invalid("a cluster-scoped resource cannot be limited to namespaces".into()));
-        }
-        if let Some(name) = namespaces.iter().find(|name| !name.is_empty() && !is_namespace_name(name)) {
-            return Err(invalid(format!("{name:?} is not the name of a namespace")));
-        }
-        let name = own.clone().rev().find_map(|layer| layer.name.as_deref());
-        if let Some(name) = name.filter(|name| name.is_empty() || name.contains('/')) {
-            return Err(invalid(format!("{name:?} is not the name of an object")));
-        }
-        let part = |namespace: &String| {
-            let api = match namespace.as_str() {
-                ALL_NAMESPACES => Api::all_with(self.client.clone(), resource),
-                namespace => Api::namespaced_with(self.client.clone(), namespace, resource),
-            };
-            let mut builder = AnyBuilder::new(api).index(NAMESPACE_INDEX, Index::namespace());
-            builder.source.metadata_only = K::metadata_api();
-            builder.source.is_cluster_scoped = !is_namespaced;
-            builder.static_kind = collection.static_kind.clone();
-            for layer in [&self.defaults].into_iter().chain(own.clone()) {
-                builder = layer.apply(builder, None);
-                if *is_namespaced {
-                    builder = layer.apply(builder, Some(namespace));
-                }
-            }
-            let others = namespaces.iter().filter(|other| namespace == ALL_NAMESPACES && *other != ALL_NAMESPACES);
-            let exclusions = others.map(|other| format!("metadata.namespace!={other}"));
-            for term in name.map(name_selector).into_iter().chain(exclusions) {
-                let fields = &mut builder.watch.fields;
-                fields.extend([if fields.is_empty() { "" } else { "," }, &term]);
-            }
-            (Extent { namespace: namespace.clone(), name: name.unwrap_or_default().into() }, builder)
-        };
-        Ok(Resolved { parts: namespaces.iter().map(part).collect(), is_from_empty_list })
+    /// A checked plan for each namespace of the collection. It calls user code, so no lock may be held.
+    pub(super) fn resolve<K: Resource + 'static>(&self, collection: &Collection<K>) -> Result<Vec<Part>, Error> {
+        let of_kind = self.kinds.get(&collection.id()).into_iter().flatten();
+        let layers: Vec<_> = [&self.defaults].into_iter().chain(of_kind).chain([&collection.layer]).collect();
+        let parts = extents(&layers, collection.is_namespaced).and_then(|extents| {
+            let part = |extent| Part { plan: self.plan(collection, &layers, &extent), extent };
+            extents.into_iter().map(part).map(|part| part.plan.check().map(|()| part)).collect()
+        });
+        parts.map_err(|error| error.context(&collection.resource.plural))
     }
+
+    fn plan<K: Resource>(&self, collection: &Collection<K>, layers: &[&Layer], extent: &Extent) -> Plan {
+        let (client, resource) = (self.client.clone(), &collection.resource);
+        // A plan works on JSON, so one type can stand for all.
+        let (api, namespace): (Api<DynamicObject>, _) = match &*extent.namespace {
+            "" => (Api::all_with(client, resource), ALL_NAMESPACES),
+            namespace => (Api::namespaced_with(client, namespace, resource), namespace),
+        };
+        let mut plan = Informer::builder(api).index(NAMESPACE_INDEX, Index::namespace()).plan;
+        plan.source.metadata_only = K::metadata_api();
+        plan.source.set_namespaced(collection.is_namespaced);
+        plan.static_kind = collection.static_kind.clone();
+        for layer in layers {
+            plan = layer.apply(plan, None);
+            if collection.is_namespaced {
+                plan = layer.apply(plan, Some(namespace));
+            }
+        }
+        let name = Some(&extent.name).filter(|name| !name.is_empty()).map(|name| name_selector(name));
+        for term in name.into_iter().chain(extent.except.iter().map(|other| format!("metadata.namespace!={other}"))) {
+            let fields = &mut plan.settings.watch.fields;
+            fields.extend([if fields.is_empty() { "" } else { "," }, &term]);
+        }
+        plan
+    }
+}
+
+/// What the last layer that has a say makes of the namespaces and the name. The first layer is the factory's.
+fn extents(layers: &[&Layer], is_namespaced: bool) -> Result<Vec<Extent>, Error> {
+    let name = layers.iter().rev().find_map(|layer| layer.name.clone());
+    if let Some(name) = name.as_ref().filter(|name| name.is_empty() || name.contains('/')) {
+        return Err(Error::invalid(format!("{name:?} is not the name of an object")));
+    }
+    let listed = layers[usize::from(!is_namespaced)..].iter().rev().find_map(|layer| layer.namespaces.clone());
+    let has_the_rest = !is_namespaced || listed.as_ref().is_none_or(|listed| listed.contains(ALL_NAMESPACES));
+    let mut named = listed.unwrap_or_default();
+    named.remove(ALL_NAMESPACES);
+    if !is_namespaced && !named.is_empty() {
+        return Err(Error::invalid("a cluster-scoped resource cannot be limited to namespaces"));
+    }
+    named.iter().try_for_each(|namespace| check_namespace(namespace))?;
+    let mut configured = layers.iter().flat_map(|layer| layer.edits.keys().flatten());
+    if let Some(namespace) = configured.find(|namespace| *namespace != ALL_NAMESPACES && !named.contains(*namespace))
+        && is_namespaced
+        && has_the_rest
+    {
+        let advice = "list it in `namespaces`, beside `ALL_NAMESPACES`";
+        return Err(Error::invalid(format!("{namespace:?} has settings of its own, but no informer: {advice}")));
+    }
+    let extent = |namespace: &str, except| Extent {
+        namespace: namespace.into(),
+        name: name.clone().unwrap_or_default(),
+        except,
+    };
+    let rest = has_the_rest.then(|| extent("", named.clone()));
+    Ok(rest.into_iter().chain(named.iter().map(|namespace| extent(namespace, BTreeSet::new()))).collect())
 }
 
 impl fmt::Debug for FactoryBuilder {

@@ -1,7 +1,7 @@
 //! Handlers that turn events into keys in a work queue.
 
-use super::EventHandler;
-use crate::{listener::Event, object::Object, store::object_key, workqueue::WorkQueue};
+use super::{EventHandler, Needs};
+use crate::{json::Paths, listener::Event, object::Object, store::object_key, workqueue::WorkQueue};
 use kube_client::{Resource, core::ClusterResourceScope};
 use std::{any::TypeId, collections::HashSet, hash::Hash};
 
@@ -14,17 +14,17 @@ impl<K> EventHandler<K> {
     }
 
     /// A handler that queues the [keys of each object's owners](Owner::keys). When an object changes hands, both the
-    /// old and the new owner are queued.
+    /// old and the new owner are queued. An informer that prunes the owners refuses this handler.
     pub fn enqueue_owner(queue: &WorkQueue, owner: Owner) -> Self {
-        Self::enqueue_with(queue, move |object| owner.keys(object))
+        let needs = Needs(Some(Paths::trusted(["/metadata/ownerReferences"])));
+        Self { needs, ..Self::enqueue_with(queue, move |object| owner.keys(object)) }
     }
 
     /// A handler that queues whatever `mapper` gives for each object. An update maps the old and the new version, and
     /// a tombstone the last version that the handler was given.
     ///
     /// Initial adds and resyncs are queued at [`LOW_PRIORITY`](crate::workqueue::LOW_PRIORITY), so that real changes go
-    /// first. A key's timer keeps running. This sets [`on_event`](Self::on_event), so any other callback that you add
-    /// takes its events away from the queue.
+    /// first. A key's timer keeps running.
     ///
     /// ```
     /// # use kube_informer::{EventHandler, Informer, testing::{ApiServer, Workload}, workqueue::WorkQueue};

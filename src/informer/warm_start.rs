@@ -1,15 +1,10 @@
 //! Fills the store from the file, before the first request.
 
-use super::{
-    Keeper,
-    format::problem,
-    notes::Notes,
-    reader::{Reader, Record},
-};
+use super::mirror::{MIN_WORK, Mirror, WORK_PER_TURN};
 use crate::{
     error::Error,
-    informer::mirror::{MIN_WORK, Mirror, WORK_PER_TURN},
     object::Interned,
+    persistence::{Keeper, Reader, Record, problem},
     reflector::{Inheritance, Sizes, Witness},
     wire::compare_versions,
 };
@@ -62,9 +57,7 @@ impl Mirror {
 
     async fn load(&mut self, keeper: &Keeper) -> Result<(), Error> {
         let Some(body) = keeper.open().await? else { return Ok(()) };
-        let (mut header, reader) = Reader::new(&body, keeper.max_object_bytes)?;
-        let notes = Notes::take_from(&mut header.binding);
-        keeper.binding.check(&header.binding)?;
+        let (header, notes, reader) = keeper.read(&body)?;
         let survey = self.stage_records(reader, keeper).await?;
         drop(body);
         for key in &notes.stale {

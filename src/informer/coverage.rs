@@ -1,0 +1,87 @@
+//! Which objects an informer can have. A miss proves an absence only for those.
+
+use super::{Informer, lifecycle::Shared};
+use crate::{
+    error::Error,
+    object::{Field, Object},
+    store::{Index, Selector, object_key, split_key},
+    wire::{Item, field_terms},
+};
+use std::collections::BTreeMap;
+
+/// An informer with a key function gets an index of this name when it first needs one, by the keys that its objects
+/// would otherwise have.
+const NAME_INDEX: &str = "kube-informer/name";
+
+impl<K> Informer<K> {
+    /// The cached object, or an error where `None` could hide one that exists.
+    pub(crate) fn look_up(&self, key: &str) -> Result<Option<Object<K>>, Error> {
+        let (shared, store) = (self.shared(), self.store());
+        if let Some(object) = store.get(key) {
+            return Ok(Some(object));
+        }
+        shared.check_covers(key)?;
+        if shared.settings.pipeline.key.is_some() {
+            let default_key = |object: &Object<K>| object_key(object.namespace(), object.name());
+            _ = store.add_index(NAME_INDEX, Index::new(|object| [object_key(object.namespace(), object.name())]));
+            // Another thread may still be filling the index.
+            let named = store.by_index(NAME_INDEX, key).unwrap_or_else(|_| store.list());
+            if let Some(object) = named.iter().find(|object| default_key(object) == key && object.key() != key) {
+                return Err(shared.cannot_tell(key, &format!("has that object under the key {:?}", object.key())));
+            }
+        }
+        // Keys of the user's own do not tell the namespace.
+        let namespace = split_key(key).ok().filter(|_| shared.settings.pipeline.key.is_none());
+        let namespace = namespace.map(|(namespace, _)| namespace.unwrap_or_default());
+        if shared.settings.watch.shard.is_some_and(|shard| shard.may_lack(namespace)) {
+            return Err(shared.cannot_tell(key, "is only one shard, and another may have it"));
+        }
+        Ok(None)
+    }
+}
+
+impl Shared {
+    fn cannot_tell(&self, key: &str, why: &str) -> Error {
+        Error::invalid(format!("not known, since {} {why}", self.monitor.subject)).with_key(key)
+    }
+
+    /// Refuses a default key that no object of the collection can have.
+    pub(super) fn check_covers(&self, key: &str) -> Result<(), Error> {
+        if self.settings.pipeline.key.is_some() {
+            return Ok(());
+        }
+        let (namespace, name) = split_key(key)?;
+        match self.is_namespaced {
+            Some(true) if namespace.is_none() => Err(self.cannot_tell(key, "has keys of the form `namespace/name`")),
+            Some(false) if namespace.is_some() => Err(self.cannot_tell(key, "has keys with no namespace")),
+            _ if !self.may_have(namespace.unwrap_or_default(), name) => Err(self.cannot_tell(key, "does not cover it")),
+            _ => Ok(()),
+        }
+    }
+
+    fn may_have(&self, namespace: &str, name: &str) -> bool {
+        let is_ruled_out = field_terms(&self.settings.watch.fields).any(|term| match term.field {
+            "metadata.namespace" => term.rules_out(namespace),
+            "metadata.name" => term.rules_out(name),
+            _ => false,
+        });
+        !is_ruled_out && self.location.namespace.as_ref().is_none_or(|own| own == namespace)
+    }
+
+    /// Whether the watch is sure not to bring this object. A field that the object lacks may have a default on the
+    /// server, so it rules nothing out.
+    pub(super) fn leaves_out(&self, Item { head, json, .. }: &Item) -> bool {
+        let (watch, object) = (&self.settings.watch, Field::of_text(json));
+        let has_other_field = field_terms(&watch.fields).any(|term| {
+            let value = term.field.split('.').try_fold(object, Field::member).and_then(Field::as_str);
+            value.is_some_and(|value| term.rules_out(&value))
+        });
+        let has_other_labels = watch.labels.parse::<Selector>().is_ok_and(|selector| {
+            let labels = object.get("/metadata/labels").into_iter().flat_map(Field::members);
+            let labels: BTreeMap<_, _> = labels.filter_map(|(key, value)| Some((key, value.as_str()?))).collect();
+            !selector.matches_labels(|key| labels.get(key).map(|value| &**value))
+        });
+        let is_of_other_shard = watch.shard.is_some_and(|shard| !shard.holds(head));
+        has_other_field || has_other_labels || is_of_other_shard || !self.may_have(head.namespace(), head.name())
+    }
+}
