@@ -51,7 +51,7 @@ pub struct Settings {
 struct Referenced<K> {
     set: DynamicSet<K>,
     paths: Paths,
-    holding: Registration,
+    _holding: Registration,
     _waking: Registration,
 }
 
@@ -73,7 +73,7 @@ fn keys(pod: &Object<Pod>, paths: &Paths) -> Vec<String> {
 impl<K: Resource<DynamicType = ()> + 'static> Referenced<K> {
     fn new(factory: &InformerFactory, pods: &Informer<Pod>, queue: &WorkQueue, paths: Paths) -> Result<Self, Error> {
         let (set, named) = (factory.dynamic_set::<K>(), paths.clone());
-        let holding = set.hold_for(pods, move |pod| {
+        let _holding = set.hold_for(pods, move |pod| {
             let one = |name| Collection::new().namespaces(pod.namespace()).named(name);
             names(pod, &named).into_iter().map(one).collect::<Vec<_>>()
         })?;
@@ -83,7 +83,7 @@ impl<K: Resource<DynamicType = ()> + 'static> Referenced<K> {
         store.add_index(K::plural(&()), Index::new(move |pod| keys(pod, &named)))?;
         let users = move |object: &Object<K>| store.index_keys(&K::plural(&()), object.key()).unwrap_or_default();
         let _waking = set.add_event_handler(EventHandler::enqueue_with(queue, users))?;
-        Ok(Self { set, paths, holding, _waking })
+        Ok(Self { set, paths, _holding, _waking })
     }
 
     /// Fails for an object that is not known yet, and so never calls that one absent.
@@ -127,8 +127,7 @@ impl Agent {
 
     /// Reads everything once, from the server or from the folder. Like `lead`, it fails only because of the shutdown.
     async fn take_stock(&self, factory: &InformerFactory, folder: &std::path::Path) -> Result<(), Error> {
-        tokio::try_join!(self.maps.holding.wait_for_sync(), self.secrets.holding.wait_for_sync())?;
-        // Every file that is still wanted has its informer now. A crash may have left others.
+        // A crash may have left files that no Pod names any more.
         if let Err(error) = factory.remove_unused_cache_files(folder).await {
             eprintln!("{error}");
         }
@@ -209,7 +208,7 @@ pub async fn run(client: Client, settings: Settings, report: Report, stop: impl 
     let agent = Agent { client, pods: pods.store(), maps, secrets, report };
     factory.start();
 
-    // The holds outlive the shutdown, so the files stay. The workers do too, and finish their keys.
+    // The workers outlive the shutdown, and finish their keys.
     let work = async {
         _ = tokio::join!(agent.take_stock(&factory, &folder), agent.lead(&mut election, &queue));
         std::future::pending().await

@@ -109,7 +109,7 @@ impl Plan {
             ("another name, or none", wanted.name.is_some() && own.name != wanted.name),
         ];
         let is_taken = |(name, index): &(&String, &Index<()>)| {
-            running.hub.cache.definition(name).is_some_and(|own| own.recipe != index.recipe)
+            running.hub.cache.recipe_of(name).is_some_and(|own| own != index.recipe)
         };
         let difference = (differences.into_iter().find_map(|(what, differs)| differs.then(|| what.to_owned())))
             .or_else(|| own.watch.first_unmet(&wanted.watch).map(|option| format!("another `{option}`")))
@@ -121,8 +121,7 @@ impl Plan {
     /// Gives a running informer the indexes that it lacks.
     pub fn add_indexes_to(self, running: &Shared) -> Result<(), Error> {
         let cache = &running.hub.cache;
-        let is_new =
-            |(name, index): &(String, Index<()>)| cache.definition(name).is_none_or(|own| own.recipe != index.recipe);
+        let is_new = |(name, index): &(String, Index<()>)| cache.recipe_of(name).is_none_or(|own| own != index.recipe);
         self.indexes.into_iter().filter(is_new).try_for_each(|(name, index)| cache.add_index(index.named(name)))
     }
 

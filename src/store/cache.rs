@@ -133,6 +133,13 @@ impl Cache {
         table.slots.holds(slot, interned).then(|| index.values_of(slot).map(String::from).collect())
     }
 
+    /// What the index with this name is made from, even if it is still being filled.
+    pub fn recipe_of(&self, name: &str) -> Option<Recipe> {
+        let state = self.state.read();
+        let index = state.table.indexes.0.iter().find(|index| index.definition.is_named(name))?;
+        Some(index.definition.recipe.clone())
+    }
+
     /// The writer maintains the index from the start, while this call fills in the objects that were there before.
     pub fn add_index(&self, definition: Arc<Definition>) -> Result<(), Error> {
         definition.check_against(&self.pruning)?;

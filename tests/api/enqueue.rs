@@ -163,3 +163,26 @@ async fn a_flush_follows_a_key_that_moves_and_ignores_delayed_and_later_adds() {
     }
     assert_eq!((flush.now_or_never(), queue.len()), (Some(()), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn callbacks_and_options_that_are_added_take_nothing_away() {
+    let (scene, queue, log) = (Scene::with(&["a", "b", "c"]), WorkQueue::new(), Log::new());
+    let without = |name: &'static str| ListenerOptions::new().filter(move |pod: &Object<Pod>| pod.name() != name);
+    let deletes = log.clone();
+    let handler = EventHandler::enqueue(&queue).options(without("b")).on_delete(move |pod, _| deletes.push(tag(&pod)));
+    let _registration = scene.informer().await.add_event_handler(handler.options(without("c"))).unwrap();
+    assert_eq!(work_off(&queue).await, ["low ns/a"]);
+    scene.delete("a");
+    assert_eq!((work_off(&queue).await, log.take()), (vec!["ns/a".into()], vec!["a1".into()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn owners_are_queued_under_retain_and_an_informer_that_prunes_them_refuses() {
+    let (scene, queue) = (Scene::with(&[]), WorkQueue::new());
+    scene.put_with("a", 1, owned_by("web"));
+    let handler = || EventHandler::enqueue_owner(&queue, Owner::of::<ReplicaSet>());
+    let _registration = synced(scene.builder().retain(paths(["/spec"]))).await.add_event_handler(handler()).unwrap();
+    assert_eq!(work_off(&queue).await, ["low ns/web"]);
+    let pruning = scene.builder().prune(paths(["/metadata/ownerReferences"])).spawn();
+    assert_eq!(pruning.add_event_handler(handler()).unwrap_err().kind(), kube_informer::ErrorKind::InvalidInput);
+}

@@ -6,12 +6,12 @@ mod cluster_keys;
 mod dynamic_sets;
 #[path = "factory/embedded.rs"]
 mod embedded;
+#[path = "factory/requests.rs"]
+mod requests;
 #[path = "factory/settings.rs"]
 mod settings;
 #[path = "factory/shutdown.rs"]
 mod shutdown;
-#[path = "factory/traps.rs"]
-mod traps;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use kube::{
@@ -120,21 +120,6 @@ async fn a_later_request_adds_its_indexes_but_cannot_change_the_pruning() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_informer_waits_for_the_next_start() {
-    let server = crate::seeded::server();
-    let factory = InformerFactory::new(server.client());
-    let nodes = factory.informer::<Node>().unwrap();
-    factory.wait_for_sync().await.unwrap();
-    start(&factory).await;
-    let pods = factory.informer::<Pod>().unwrap();
-    factory.wait_for_sync().await.unwrap();
-    sleep(SECOND).await;
-    assert_eq!((nodes.has_synced(), pods.has_synced(), server.request_count()), (true, false, 1));
-    start(&factory).await;
-    assert_eq!((pods.has_synced(), server.request_count()), (true, 2));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_wait_that_times_out_names_each_unsynced_informer_with_its_error() {
     let server = crate::seeded::server();
     server.inject(Fault::status(403, "Forbidden").for_resource(&maps()).always());
@@ -186,7 +171,7 @@ async fn a_dropped_factory_leaves_only_the_informers_that_have_handles() {
     let factory = InformerFactory::new(server.client());
     let (nodes, _) = (factory.informer::<Node>().unwrap(), factory.informer::<Pod>().unwrap());
     start(&factory).await;
-    let unstarted = factory.informer::<ConfigMap>().unwrap();
+    let unstarted = InformerFactory::new(server.client()).informer::<ConfigMap>().unwrap();
     drop(factory);
     sleep(SECOND).await;
     assert_eq!((nodes.health().state, server.open_watches()), (State::Current, 1));

@@ -176,7 +176,7 @@ async fn a_panicking_filter_is_reported_and_hides_only_that_version_from_that_li
     [2, 3].into_iter().for_each(|step| _ = scene.put("a", step));
     assert_eq!(drain(&mut fragile).await, ["initial a1", "synced", "delete a1", "add a3"]);
     assert_eq!(drain(&mut other).await, ["initial a1", "synced", "update a1 a2", "update a2 a3"]);
-    assert_eq!(scene.reported(ErrorKind::Panic), ["ns/a"; 2]);
+    assert_eq!(scene.reported(ErrorKind::Panic), ["ns/a"]);
 }
 
 #[test]

@@ -69,7 +69,7 @@ async fn async_callbacks_run_one_at_a_time_and_hold_up_nothing_else() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_general_callback_gets_what_no_other_takes() {
+async fn the_general_callback_gets_every_event_whatever_else_is_added() {
     let (scene, log) = (Scene::with(&["a"]), Log::new());
     let (informer, rest) = (scene.informer().await, log.clone());
     let handler = EventHandler::new().on_update(|_, _| {}).on_event_async(move |event| {
@@ -80,7 +80,7 @@ async fn the_general_callback_gets_what_no_other_takes() {
     scene.put("a", 2);
     scene.delete("a");
     settle().await;
-    assert_eq!(log.take(), ["initial a1", "synced", "delete a2"]);
+    assert_eq!(log.take(), ["initial a1", "synced", "update a1 a2", "delete a2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -206,7 +206,7 @@ async fn a_slow_handler_skips_versions_and_ends_on_the_latest() {
     (2..=50).for_each(|step| _ = scene.put("a", step));
     scene.delete("b");
     pass(1.0).await;
-    assert_eq!(sorted(log.take()), ["tombstone b1", "update a1 a50"]);
+    assert_eq!(sorted(log.take()), ["initial a1", "initial b1", "tombstone b1", "update a1 a50"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -246,7 +246,7 @@ async fn registrations_are_independent_and_dropping_one_removes_it_with_its_back
     let stalled = informer.add_event_handler(log.handler().on_add_async(|_, _| pass(5.0))).unwrap();
     scene.put("a", 2);
     settle().await;
-    assert_eq!(sorted(log.take()), ["initial a1", "initial a1", "update a1 a2", "update a1 a2"]);
+    assert_eq!(sorted(log.take()), ["initial a1", "initial a1", "initial a1", "update a1 a2", "update a1 a2"]);
     drop((first, stalled));
     scene.put("a", 3);
     pass(10.0).await;
@@ -289,9 +289,12 @@ async fn a_panicking_callback_is_reported_and_its_handler_syncs_and_goes_on() {
     scene.put("a", 2);
     scene.delete("a");
     settle().await;
-    assert_eq!(log.take(), ["delete a2"]);
+    assert_eq!(log.take(), ["initial a1", "update a1 a2", "delete a2"]);
     let errors: Vec<_> = scene.errors.take().iter().map(|error| (error.kind(), error.to_string())).collect();
-    assert_eq!(errors, vec![(ErrorKind::Panic, r#"object "ns/a": the handler "fragile" panicked"#.to_owned()); 2]);
+    assert_eq!(
+        errors,
+        vec![(ErrorKind::Panic, r#"object "ns/a": in /api/v1/pods: the handler "fragile" panicked"#.to_owned()); 2]
+    );
     assert!(informer.health().is_current());
 }
 

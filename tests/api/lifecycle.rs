@@ -146,7 +146,7 @@ async fn dropping_the_future_stops_the_informer_and_a_stop_before_its_first_poll
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_last_error_handler_gets_the_failures_and_its_panic_stops_no_retry() {
+async fn every_error_handler_gets_the_failures_and_a_panic_in_one_stops_no_retry() {
     let (scene, log) = (Scene::with(&["a"]), Log::new());
     scene.server.inject(Fault::status(429, "TooManyRequests"));
     scene.server.inject(Fault::refuse_connection());
@@ -158,7 +158,7 @@ async fn the_last_error_handler_gets_the_failures_and_its_panic_stops_no_retry()
     let informer = synced(builder).await;
     scene.relist_after(|| _ = scene.put("a", 2)).await;
     assert_eq!(log.take()[..3], [ErrorKind::Api, ErrorKind::Transport, ErrorKind::Api]);
-    assert_eq!((scene.errors.take().len(), tags(informer.store().list())), (0, vec!["a2".into()]));
+    assert_eq!((scene.errors.take().len(), tags(informer.store().list())), (3, vec!["a2".into()]));
 }
 
 /// A deadlock blocks the thread, and with it any timeout on the same runtime.

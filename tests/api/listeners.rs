@@ -268,7 +268,7 @@ async fn a_filter_that_panics_is_reported_and_costs_that_version_alone() {
     settle().await;
     assert_eq!(drain(&mut listener), ["added 1=1"]);
     let errors: Vec<_> = errors.lock().unwrap().iter().map(ToString::to_string).collect();
-    assert_eq!(errors, [r#"object "ns/0": a filter panicked"#]);
+    assert_eq!(errors, [r#"object "ns/0": in /api/v1/configmaps: a filter panicked"#]);
 }
 
 /// `LISTENER_SEEDS` sets how many scripts are played.

@@ -47,10 +47,10 @@ async fn the_higher_version_wins_and_the_cache_wins_a_tie() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_created_object_shows_only_if_adds_are_included() {
+async fn a_created_object_shows_unless_adds_are_left_out() {
     let scene = Scene::with(&["a"]);
     let informer = scene.informer().await;
-    let (plain, with_adds) = (MutationCache::new(&informer), MutationCache::new(&informer).include_adds(true));
+    let (plain, with_adds) = (MutationCache::new(&informer).include_adds(false), MutationCache::new(&informer));
     let created = scene.put("b", 1);
     [&plain, &with_adds].into_iter().for_each(|cache| cache.mutation(&created).unwrap());
     assert_eq!((read(&plain, "ns/b"), read(&with_adds, "ns/b")), (None, Some("b1".into())));
@@ -62,7 +62,7 @@ async fn a_created_object_shows_only_if_adds_are_included() {
 #[tokio::test(start_paused = true)]
 async fn a_write_never_brings_back_a_deleted_object() {
     let scene = Scene::with(&["early", "late"]);
-    let cache = MutationCache::new(&scene.informer().await).include_adds(true);
+    let cache = MutationCache::new(&scene.informer().await);
     let (early, late) = (scene.put("early", 2), scene.put("late", 2));
     cache.mutation(&early).unwrap();
     ["early", "late"].into_iter().for_each(|key| scene.delete(key));
@@ -84,7 +84,7 @@ async fn the_delete_of_a_predecessor_does_not_hide_a_recreated_object() {
     let scene = Scene::with(&[]);
     let predecessor = scene.put("a", 1);
     let informer = scene.informer().await;
-    let cache = MutationCache::new(&informer).include_adds(true);
+    let cache = MutationCache::new(&informer);
     scene.delete("a");
     scene.server.on_watches(WatchAction::Silence);
     cache.mutation(&scene.put("a", 2)).unwrap();
@@ -98,7 +98,8 @@ async fn the_delete_of_a_predecessor_does_not_hide_a_recreated_object() {
 #[tokio::test(start_paused = true)]
 async fn lists_and_indexes_follow_a_write_into_and_out_of_their_results() {
     let scene = Scene::with(&["a", "b", "other/c"]);
-    let cache = MutationCache::new(&synced(scene.builder().index("step", Index::label("step"))).await);
+    let cache =
+        MutationCache::new(&synced(scene.builder().index("step", Index::label("step"))).await).include_adds(false);
     ["a", "other/c", "new"].into_iter().for_each(|key| cache.mutation(&scene.put(key, 2)).unwrap());
     assert_eq!(tags(cache.by_index("step", "1").unwrap()), ["b1"]);
     assert_eq!(tags(cache.by_index("step", "2").unwrap()), ["a2", "c2"]);
@@ -121,33 +122,44 @@ async fn a_write_is_keyed_pruned_and_transformed_like_the_cache() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_it_keeps_the_last_hundred_objects_for_five_minutes() {
+async fn every_write_is_kept_until_the_watch_brings_it() {
     let scene = Scene::with(&[]);
     let informer = scene.informer().await;
-    let cache = MutationCache::new(&informer).include_adds(true);
+    let cache = MutationCache::new(&informer);
     cut_off_the_watch(&scene).await;
     (0..150).for_each(|number| cache.mutation(&scene.put(&number.to_string(), 1)).unwrap());
-    assert_eq!((cache.list().len(), informer.stats().versions), (100, 100));
-    assert!(cache.get("ns/49").is_none() && cache.get("ns/50").is_some());
-    pass(299.0).await;
-    assert_eq!(cache.list().len(), 100);
-    pass(2.0).await;
-    assert_eq!((cache.list().len(), informer.stats().versions), (0, 0));
+    pass(3600.0).await;
+    assert_eq!((cache.list().len(), informer.store().len()), (150, 0));
+    scene.server.clear_faults();
+    pass(100.0).await;
+    assert_eq!((cache.list().len(), informer.store().len(), informer.stats().versions), (150, 150, 150));
 }
 
 #[tokio::test(start_paused = true)]
-async fn writing_an_object_again_renews_its_place_and_its_time() {
+async fn a_write_outside_the_selectors_hides_the_object_only_until_it_comes_back() {
+    let scene = Scene::with(&["a"]);
+    let cache = MutationCache::new(&synced(scene.builder().labels("step!=2").fields("spec.nodeName!=far")).await);
+    let outside = [scene.put("a", 2), scene.put("b", 2), scene.put_with("c", 1, on_node("far"))];
+    outside.iter().for_each(|pod| cache.mutation(pod).unwrap());
+    assert_eq!(cache.list(), []);
+    scene.put("a", 3);
+    settle().await;
+    assert_eq!(tags(cache.list()), ["a3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bound_refuses_a_write_and_drops_none() {
     let scene = Scene::with(&[]);
-    let cache = MutationCache::new(&scene.informer().await).include_adds(true).capacity(2).ttl(Duration::from_secs(10));
+    let cache = MutationCache::new(&scene.informer().await).capacity(2).ttl(Duration::from_secs(10));
     cut_off_the_watch(&scene).await;
-    for (key, step) in [("a", 1), ("b", 1), ("a", 2), ("c", 1)] {
-        pass(3.0).await;
-        cache.mutation(&scene.put(key, step)).unwrap();
-    }
-    pass(6.0).await;
-    assert_eq!(tags(cache.list()), ["a2", "c1"]);
-    pass(2.0).await;
-    assert_eq!(tags(cache.list()), ["c1"]);
+    let write = |key, step| cache.mutation(&scene.put(key, step)).map_err(|error| error.kind());
+    assert_eq!(
+        [write("a", 1), write("b", 1), write("a", 2), write("c", 1)],
+        [Ok(()), Ok(()), Ok(()), Err(ErrorKind::LimitExceeded)]
+    );
+    pass(11.0).await;
+    assert_eq!(write("a", 3), Err(ErrorKind::Timeout));
+    assert_eq!(tags(cache.list()), ["a2", "b1"]);
 }
 
 #[tokio::test(start_paused = true)]

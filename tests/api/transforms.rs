@@ -50,14 +50,14 @@ async fn pruning_drops_the_named_paths_and_nothing_else() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retaining_keeps_the_named_paths_and_the_identity() {
+async fn retaining_keeps_the_named_paths_the_identity_and_the_labels() {
     let scene = Scene::with(&[]);
     scene.put_with("a", 1, full());
     let builder = scene.builder().retain(paths(["/spec/containers/*/name"])).retain(paths(["/metadata/annotations"]));
     let store = synced(builder.prune(paths(["/metadata/annotations/c"]))).await.store();
     let pod = cached(&store);
     assert_eq!(members(&pod), ["apiVersion", "kind", "metadata", "spec"]);
-    assert_eq!(members(&pod["metadata"]), ["annotations", "name", "namespace", "resourceVersion", "uid"]);
+    assert_eq!(members(&pod["metadata"]), ["annotations", "labels", "name", "namespace", "resourceVersion", "uid"]);
     assert_eq!(pod["metadata"]["annotations"], json!({"a/b": "1"}));
     assert_eq!(pod["spec"], json!({"containers": [{"name": "x"}, {"name": "y"}]}));
     assert!(store.get_decoded("ns/a").unwrap().is_some());

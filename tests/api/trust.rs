@@ -76,7 +76,7 @@ async fn a_set_and_its_factory_are_current_when_every_namespace_is() {
     scene.server.inject(Fault::status(403, "Forbidden").always());
     factory.start();
     pass(100.0).await;
-    assert_eq!(set.get("two/b").unwrap(), None);
+    assert_eq!(set.get("two/b").unwrap_err().kind(), ErrorKind::NotCurrent);
     assert_eq!(set.get_checked("two/b").unwrap_err().kind(), ErrorKind::NotCurrent);
     assert!(set.get_checked("one/a").unwrap().is_some() && set.wait_until_current().now_or_never().is_none());
     let states = |all: Vec<(String, kube_informer::Health)>| all.iter().map(|(_, one)| one.state).collect::<Vec<_>>();

@@ -20,7 +20,7 @@ async fn nodes_of(store: &Store<Pod>) -> (View<Pod, String>, Log) {
     let calls = Log::new();
     let log = calls.clone();
     let view = store.view_of(paths(["/spec/nodeName"]), move |pod| {
-        log.push(tag(pod));
+        log.push(format!("{} {}", pod.name(), node_of(pod)));
         node_of(pod)
     });
     (view.await, calls)
@@ -75,7 +75,7 @@ async fn a_value_is_computed_again_only_when_its_paths_or_the_uid_change() {
     scene.put_with("a", 1, on_node("one"));
     let store = scene.informer().await.store();
     let (view, calls) = nodes_of(&store).await;
-    assert_eq!(sorted(calls.take()), ["a1", "b1"]);
+    assert_eq!(sorted(calls.take()), ["a one", "b "]);
 
     scene.put_with("a", 2, on_node("one"));
     scene.put_with("a", 3, on_node("two"));
@@ -83,8 +83,25 @@ async fn a_value_is_computed_again_only_when_its_paths_or_the_uid_change() {
     scene.delete("b");
     scene.put("b", 2);
     settle().await;
-    assert_eq!(calls.take(), ["a3", "a4", "b2"]);
+    assert_eq!(calls.take(), ["a two", "a ", "b "]);
     assert_eq!(rows(&view.snapshot()), ["a4 ", "b2 "]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_view_that_reads_more_than_its_paths_is_never_out_of_date() {
+    let scene = Scene::with(&[]);
+    scene.put_with("a", 1, on_node("one"));
+    let store = scene.informer().await.store();
+    let misspelt = store.view_of(paths(["/spec/nodename"]), node_of).await;
+    let labelled = store.view_of(paths(["/spec"]), tag).await;
+    let decoded = store.view_of(paths(["/spec"]), |pod| format!("{:?}", pod.decode().unwrap().metadata.labels)).await;
+    for (step, node) in [(2, "one"), (3, "two")] {
+        scene.put_with("a", step, on_node(node));
+        settle().await;
+        assert_agrees(&misspelt, &store, node_of);
+        assert_agrees(&labelled, &store, tag);
+        assert_eq!(value(&decoded, "ns/a").unwrap(), "None");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -100,7 +117,7 @@ async fn a_relist_computes_only_what_it_changes() {
         ["reborn", "new"].iter().for_each(|key| _ = scene.put(key, 2));
     };
     scene.relist_after(changes).await;
-    assert_eq!(sorted(calls.take()), ["moved2", "new2", "reborn2"]);
+    assert_eq!(sorted(calls.take()), ["moved one", "new ", "reborn "]);
     assert_eq!(rows(&view.snapshot()), ["moved2 one", "new2 ", "reborn2 ", "relabelled2 ", "same1 "]);
 }
 
@@ -250,7 +267,7 @@ async fn a_view_covers_a_warm_start_and_the_relist_after_it() {
     scene.server.clear_faults();
     pass(60.0).await;
     assert_eq!(rows(&view.snapshot()), ["a1 ", "b2 one"]);
-    assert_eq!(sorted(calls.take()), ["a1", "b1", "b2"]);
+    assert_eq!(sorted(calls.take()), ["a ", "b ", "b one"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -262,10 +279,10 @@ async fn views_of_any_paths_follow_a_workload_and_skip_exactly_what_leaves_them_
     for pointer in [
         "/metadata/resourceVersion",
         "/metadata/labels",
-        "/metadata/managedFields/3/time",
+        "/metadata/managedFields/*/time",
         "/status/conditions/*/lastHeartbeatTime",
         "/status/conditions/*/lastTransitionTime",
-        "/status/conditions/5",
+        "/status/conditions/*/status",
         "/status/images/*/sizeBytes",
     ] {
         let (selected, calls) = (paths([pointer]), Log::<()>::new());

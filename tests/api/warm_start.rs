@@ -282,8 +282,7 @@ async fn periodic_saves_follow_changes_and_refresh_the_age_hourly() {
         sleep(time).await;
         fs::remove_file(&disk.path).is_ok()
     };
-    assert!(!is_saved_within(MINUTE / 2).await);
-    assert!(is_saved_within(MINUTE).await);
+    assert!(is_saved_within(MINUTE / 2).await);
     assert!(!is_saved_within(10 * MINUTE).await);
     put(&server, "a", "second");
     assert!(is_saved_within(MINUTE).await);
@@ -294,6 +293,38 @@ async fn periodic_saves_follow_changes_and_refresh_the_age_hourly() {
     server.on_watches(WatchAction::Cut);
     assert!(!is_saved_within(180 * MINUTE).await, "nothing has confirmed the data");
     assert_eq!(informer.health().state, State::Retrying);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_is_saved_soon_after_the_link_goes_but_at_most_once_a_minute() {
+    let (disk, server) = (Disk::new(), server_with(&["a"]));
+    let _informer = synced(disk.builder::<ConfigMap>(server.client())).await;
+    sleep(MINUTE * 3 / 2).await;
+    fs::remove_file(&disk.path).unwrap();
+    let mut saves = Vec::new();
+    for round in 0..4 {
+        put(&server, "a", &round.to_string());
+        sleep(MINUTE / 6).await;
+        server.inject(Fault::refuse_connection());
+        server.on_watches(WatchAction::Cut);
+        sleep(MINUTE / 5).await;
+        saves.push(fs::remove_file(&disk.path).is_ok());
+    }
+    assert_eq!(saves, [true, false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_takes_no_absence_from_a_file() {
+    let (disk, server) = (Disk::new(), server_with(&["a"]));
+    run_once(disk.builder::<ConfigMap>(server.client())).await;
+    put(&server, "new", "first");
+    server.inject(Fault::none().delayed(MINUTE / 6));
+    let informer = synced(disk.builder::<ConfigMap>(server.client())).await;
+    let namespace = informer.store().list()[0].namespace().unwrap().to_owned();
+    let first_state =
+        async |name| informer.follow(format!("{namespace}/{name}")).until(|_| true).await.unwrap().is_some();
+    assert!(first_state("a").await && informer.health().disk_age.is_some());
+    assert_eq!(tokio::join!(first_state("new"), first_state("never")), (true, false));
 }
 
 #[tokio::test(start_paused = true)]

@@ -251,11 +251,12 @@ async fn a_key_made_dirty_before_shutdown_is_still_handed_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_drain_waits_for_queued_dirty_delayed_and_running_keys() {
+async fn a_drain_waits_for_queued_dirty_retried_and_running_keys_but_fires_no_other_timer() {
     let queue = queue_of(&["a", "b"]);
     let guard = queue.get().await;
     queue.add("a");
-    queue.add_after("c", SECOND * 1000);
+    queue.add_rate_limited("c");
+    queue.add_after("periodic", SECOND * 1000);
     let drain = waiting_drain(&queue).await;
     drop(guard);
     for expected in ["b", "c", "a"] {
@@ -397,7 +398,7 @@ async fn a_key_of_low_priority_waits_a_bounded_time_behind_keys_that_keep_coming
 async fn many_timers_that_fall_due_together_are_counted_and_come_in_order_and_a_drain_waits_for_all() {
     for is_drain in [false, true] {
         let queue = WorkQueue::new();
-        (0..5000).for_each(|key| queue.add_after(key, Duration::from_secs(60)));
+        (0..5000).for_each(|key| queue.add_rate_limited(key));
         if is_drain {
             assert!(queue.shut_down_with_drain().now_or_never().is_none());
         } else {

@@ -56,7 +56,7 @@ async fn the_stop_is_seen_between_quick_keys_and_runs_while_all_workers_are_busy
 async fn workers_that_are_dropped_give_their_keys_back_at_their_priority() {
     let queue = queue_of("a");
     queue.add_with_priority('b', 7);
-    assert!(timeout(SECOND, queue.run_until(0, pending::<()>(), |_| pending::<Result<(), ()>>())).await.is_err());
+    assert!(timeout(SECOND, queue.run(0, |_| pending::<Result<(), ()>>())).await.is_err());
     let key = queue.get().await.unwrap();
     assert_eq!((*key, key.priority(), queue.len()), ('b', 7, 1));
 }

@@ -156,7 +156,10 @@ impl<K: Resource + 'static> Holder<K> {
         }
         for key in mem::take(&mut self.unreported) {
             let refused = self.refused.get(&key).filter(|_| !self.inbox.roll.signals.closed.is_cancelled());
-            refused.into_iter().flatten().for_each(|(_, error)| self.source.monitor.report(error.clone().with_key(&key)));
+            refused
+                .into_iter()
+                .flatten()
+                .for_each(|(_, error)| self.source.monitor.report(error.clone().with_key(&key)));
         }
     }
 

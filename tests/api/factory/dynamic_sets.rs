@@ -111,6 +111,7 @@ async fn members_that_could_have_the_same_object_are_refused_and_nothing_is_sent
         (one("a/1"), Collection::new()),
         (one("a/1"), namespace("a").configure(|maps| maps.fields("metadata.name=1"))),
         (namespace("b"), Collection::new().namespaces(["a", "b"]).named("1")),
+        (namespace("b"), Collection::new().namespaces(["a", ALL_NAMESPACES])),
     ];
     for (first, second) in overlapping.iter().flat_map(|(one, other)| [(one, other), (other, one)]) {
         let (server, _factory, set) = scene(&[]);
@@ -122,7 +123,7 @@ async fn members_that_could_have_the_same_object_are_refused_and_nothing_is_sent
         assert_eq!((set.informers().len(), server.request_count() as usize), (members, members));
     }
     let (_server, _factory, set) = scene(&[]);
-    for bad in [Collection::new().namespaces(["a", ALL_NAMESPACES]), one("a/"), one("a/b/c")] {
+    for bad in [one("a/"), one("a/b/c")] {
         assert_eq!(set.hold(&bad).unwrap_err().kind(), ErrorKind::InvalidInput);
     }
     let apart = [everywhere(), one("a/2"), one("b/2")].map(|what| set.hold(&what));
@@ -177,7 +178,8 @@ async fn a_member_that_is_stopped_from_outside_is_not_read_and_the_next_hold_rep
     let (server, factory, set) = scene(&["a/1"]);
     let (first, mut events) = (set.hold(&namespace("a")).unwrap(), set.subscribe());
     assert_eq!(taken(&mut events).await, ["initial a/1", "Synced"]);
-    assert!(factory.remove(&set.informers()[0].1));
+    assert!(factory.remove(&set.informers()[0].1) && set.get_checked("a/1").is_ok());
+    set.informers()[0].1.shutdown().await;
     assert_eq!(set.get("a/1").unwrap_err().kind(), ErrorKind::Stopped);
     drop(set.hold(&namespace("a")).unwrap());
     assert_eq!(taken(&mut events).await, ["tombstone a/1", "add a/1"]);
@@ -255,7 +257,7 @@ async fn a_shutdown_gives_no_deletes_and_waits_for_the_handlers() {
     let _stuck = factory.dynamic_set::<Pod>().add_event_handler(stuck).unwrap();
     sleep(SECOND).await;
     let message = factory.shutdown_within(SECOND).await.unwrap_err().to_string();
-    assert!(message.ends_with("for a handler of a dynamic set"), "{message}");
+    assert!(message.ends_with("for a handler of a set"), "{message}");
     drop(hold);
     assert_eq!(events.map(describe).collect::<Vec<_>>().await, ["initial a/1", "Synced"]);
     assert_eq!(log.take(), ["initial a/1", "Synced"]);
@@ -390,13 +392,14 @@ async fn a_shutdown_keeps_files_a_removal_deletes_them_and_a_clean_up_finds_the_
     set.wait_for_sync_within(SECOND).await.unwrap();
     assert!(set.get("a/2").unwrap().is_some() && set.get_checked("a/2").is_err());
     drop(dropped);
+    sleep(4 * SECOND).await;
     factory.shutdown().await;
     drop(kept);
     assert_eq!((files(folder.path()), errors.take()), (2, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_that_comes_back_at_once_gets_its_file_after_the_old_one_is_done_with_it() {
+async fn a_member_that_comes_back_at_once_keeps_its_file() {
     let ((server, ..), folder, errors) = (scene(&["a/1"]), crate::seeded::folder(), Log::default());
     let (factory, set) = saving(&server, folder.path(), &errors);
     let mut hold = set.hold(&one("a/1")).unwrap();
@@ -407,7 +410,8 @@ async fn a_member_that_comes_back_at_once_gets_its_file_after_the_old_one_is_don
         hold = set.hold(&one("a/1")).unwrap();
     }
     set.wait_until_current().await.unwrap();
-    assert_eq!(files(folder.path()), 0);
+    sleep(60 * SECOND).await;
+    assert_eq!(files(folder.path()), 1);
     factory.shutdown().await;
     assert_eq!((files(folder.path()), errors.take()), (1, vec![]));
 }
@@ -432,4 +436,135 @@ async fn holds_that_race_on_several_threads_keep_their_members_and_the_history_l
     let events = log.take();
     assert!(events[1..].chunks(2).all(|pair| pair == ["add a/1", "tombstone a/1"]), "{events:?}");
     assert!(set.informers().is_empty() && factory.health().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_has_synced_until_the_first_holds_are_taken() {
+    let ((server, factory, set), log) = (scene(&["a/1"]), Log::default());
+    put_pod(&server, "x", "a/1");
+    let _holding = set.hold_for(&factory.informer::<Pod>().unwrap(), wants).unwrap();
+    let handler = set.add_event_handler(logging(&log)).unwrap();
+    sleep(SECOND).await;
+    let unknown = [set.list().err(), set.get("a/1").err(), set.list_in("a", &Selector::everything()).err()];
+    assert_eq!(unknown.map(|error| error.unwrap().kind()), [ErrorKind::NotCurrent; 3]);
+    assert!(!set.has_synced() && !handler.has_synced() && !set.health()[0].1.is_current());
+
+    factory.start();
+    factory.wait_for_sync().await.unwrap();
+    assert_eq!((keys(set.list().unwrap()), factory.health().len()), (vec!["a/1".into()], 2));
+    handler.wait_for_sync().await.unwrap();
+    assert_eq!(log.take(), ["initial a/1", "Synced"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_wait_fails_if_a_member_or_a_source_stops_before_it_has_synced() {
+    for is_source in [false, true] {
+        let (server, _factory, set) = scene(&[]);
+        server.inject(Fault::hang().always());
+        let pods = kube_informer::Informer::builder(kube::Api::<Pod>::all(server.client())).spawn();
+        let _wanted = (set.hold(&namespace("a")), set.hold(&namespace("b")), set.hold_for(&pods, wants));
+        let (handler, last) = (set.add_event_handler(EventHandler::new()).unwrap(), set.informers().remove(1).1);
+        let stop = async {
+            sleep(SECOND).await;
+            if is_source { pods.shutdown().await } else { last.shutdown().await }
+        };
+        let (synced, current, handled, ()) =
+            tokio::join!(set.wait_for_sync(), set.wait_until_current(), handler.wait_for_sync(), stop);
+        assert_eq!([synced, current, handled].map(|wait| wait.unwrap_err().kind()), [ErrorKind::Stopped; 3]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_holds_are_the_same_by_watch_and_by_relist() {
+    // What x and y name, before and after: a swap, a successor that overlaps, and one that is refused until x has gone.
+    let changes = [(["a/1", "a/2"], ["a/2", "a/1"]), (["a/1", ""], ["", "a"]), (["a", "a/1"], ["", "a/1"])];
+    for ((before, after), by_relist) in changes.into_iter().flat_map(|change| [(change, false), (change, true)]) {
+        let (server, factory, set) = scene(&["a/1", "a/2"]);
+        let put =
+            |names: [&str; 2]| ["x", "y"].into_iter().zip(names).for_each(|(pod, names)| put_pod(&server, pod, names));
+        put(before);
+        let quiet = Collection::<Pod>::new().configure(|pods| pods.on_error(drop));
+        let _holding = set.hold_for(&factory.informer_for(&quiet).unwrap(), wants).unwrap();
+        start(&factory).await;
+        let mut events = set.subscribe();
+        taken(&mut events).await;
+        if by_relist {
+            server.on_watches_of(&ApiResource::erase::<Pod>(&()), kube_informer::testing::WatchAction::Expire);
+        }
+        put(after);
+        sleep(60 * SECOND).await;
+        let expected = if after[1] == "a/1" && after[0].is_empty() { vec!["a/1"] } else { vec!["a/1", "a/2"] };
+        assert_eq!(keys(set.list().unwrap()), expected, "{before:?} to {after:?}, by relist: {by_relist}");
+        if by_relist && after[0] == "a/2" {
+            assert_eq!(taken(&mut events).await, [""; 0]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_hold_is_taken_when_another_holder_makes_room() {
+    let (server, factory, set) = scene(&["a/1", "a/2"]);
+    put_pod(&server, "x", "a/1");
+    let in_the_way = set.hold(&namespace("a")).unwrap();
+    let pods = factory.informer_for(&Collection::<Pod>::new().configure(|pods| pods.on_error(drop))).unwrap();
+    let _holding = set.hold_for(&pods, wants).unwrap();
+    start(&factory).await;
+    drop(in_the_way);
+    sleep(SECOND).await;
+    pods.shutdown().await;
+    assert_eq!(keys(set.list().unwrap()), ["a/1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_program_that_exits_keeps_its_files_and_a_stopped_member_loses_its_own() {
+    let ((server, ..), folder, errors) = (scene(&["a/1"]), crate::seeded::folder(), Log::default());
+    for (ending, expected) in [("early return", 1), ("late shutdown", 1), ("stopped member", 0)] {
+        let (factory, set) = saving(&server, folder.path(), &errors);
+        let hold = set.hold(&one("a/1")).unwrap();
+        set.wait_until_current().await.unwrap();
+        if ending == "stopped member" {
+            set.informers()[0].1.shutdown().await;
+        }
+        drop((hold, set));
+        if ending == "late shutdown" {
+            factory.shutdown().await;
+        }
+        let _factory = Some(factory).filter(|_| ending != "early return");
+        sleep(60 * SECOND).await;
+        assert_eq!((files(folder.path()), errors.take()), (expected, vec![]), "{ending}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_start_of_many_members_gives_few_lists_of_their_health() {
+    let (_server, _factory, set) = scene(&[]);
+    let _hold = set.hold(&Collection::new().namespaces((0..600).map(|number| format!("n{number}")))).unwrap();
+    let lists: Vec<_> = set.health_changes().take_until(sleep(60 * SECOND)).collect().await;
+    assert!(lists.len() < 30, "{}", lists.len());
+    assert!(lists.last().unwrap().iter().filter(|(_, health)| health.is_current()).count() == 600);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_miss_under_a_key_that_could_not_be_cached_is_an_error() {
+    let (_server, factory, set) = scene(&["a/1"]);
+    let by_name = |map: kube_informer::Field<'_>| map.get("/metadata/name").unwrap().as_str().unwrap().into_owned();
+    let _hold = set.hold(&Collection::new().configure(move |maps| maps.key(by_name))).unwrap();
+    let in_shard = |index| {
+        namespace("a")
+            .configure(move |maps| maps.watch(|watch| watch.shard(kube_informer::Shard::by_uid(index, 2).unwrap())))
+    };
+    let shards = [0, 1].map(|index| factory.informer_for(&in_shard(index)).unwrap());
+    let (pods, nodes) = (factory.informer::<Pod>().unwrap(), factory.informer::<Node>().unwrap());
+    start(&factory).await;
+    assert!(set.get_checked("1").unwrap().is_some() && set.get_checked("2").unwrap().is_none());
+    let of_the_other_shard = shards.iter().find_map(|shard| shard.get_checked("a/1").err());
+    let errors = [
+        set.get("a/1").err(),
+        set.get_checked("a/1").err(),
+        pods.get_checked("web").err(),
+        nodes.get_checked("a/b").err(),
+        of_the_other_shard,
+    ];
+    assert_eq!(errors.map(|error| error.unwrap().kind()), [ErrorKind::InvalidInput; 5]);
+    assert_eq!(pods.follow("web").until(|pod| pod.is_none()).await.unwrap_err().kind(), ErrorKind::InvalidInput);
 }

@@ -49,22 +49,25 @@ async fn each_setting_comes_from_the_most_specific_layer_that_sets_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn pruning_and_transforms_replace_those_of_a_wider_layer() {
-    let server = crate::seeded::server();
+async fn pruning_and_transforms_add_up_unless_a_layer_wants_a_path_back() {
+    let (server, paths) = (crate::seeded::server(), |pointer| Paths::new([pointer]).unwrap());
     let kind = Collection::<ConfigMap>::new()
-        .configure(|maps| maps.resync(60 * SECOND))
-        .configure_in("b", |maps| maps.prune(Paths::new(["/data/b"]).unwrap()))
-        .configure_in("c", |maps| maps.prune(Paths::new([""; 0]).unwrap()))
-        .configure_in("d", |maps| maps.transform(|map| map.data.as_mut().unwrap().extend([("c".into(), "3".into())])));
+        .configure_in("b", move |maps| maps.prune(paths("/data/b")))
+        .configure_in("c", move |maps| maps.unprune(paths("/data/a")))
+        .configure_in("d", |maps| maps.transform(|map| map.data.as_mut().unwrap().extend([("c".into(), "3".into())])))
+        .configure_in("e", move |maps| maps.retain(paths("/immutable")));
+    let namespaces = ["a", "b", "c", "d", "e"];
     let factory = InformerFactory::builder(server.client())
-        .configure(|all| all.prune(Paths::new(["/data/a"]).unwrap()).resync(SECOND))
-        .kind(kind.namespaces(["a", "b", "c", "d"]))
+        .configure(move |all| all.retain(paths("/data")).prune(paths("/data/a")).resync(SECOND))
+        .kind(kind.namespaces(namespaces))
+        .kind(Collection::<ConfigMap>::new().configure(|maps| maps.resync(60 * SECOND)))
         .build();
     let set = factory.informer_set(&Collection::<ConfigMap>::new()).unwrap();
-    set.informers().for_each(|(namespace, _)| _ = put_map(&server, &format!("{namespace}/x"), "web"));
+    namespaces.iter().for_each(|namespace| _ = put_map(&server, &format!("{namespace}/x"), "web"));
     start(&factory).await;
-    let data = |namespace| set.get_in(namespace, "x").unwrap().unwrap().decode().unwrap().data.unwrap();
-    assert_eq!(["a", "b", "c", "d"].map(|name| data(name).into_keys().collect::<String>()), ["b", "a", "ab", "abc"]);
+    let data = |namespace| set.get_in(namespace, "x").unwrap().unwrap().decode().unwrap().data.unwrap_or_default();
+    assert_eq!(namespaces.map(|name| data(name).into_keys().collect::<String>()), ["b", "", "ab", "bc", ""]);
+    assert_eq!(set.list_matching(&"tier=web".parse().unwrap()).unwrap().len(), 5);
 
     let began = Instant::now();
     set.subscribe().any(async |event| matches!(event, Event::Resync { .. })).await;
@@ -76,7 +79,7 @@ async fn a_kind_can_widen_the_namespaces_and_bad_ones_are_refused() {
     let server = crate::seeded::server();
     let factory = InformerFactory::builder(server.client())
         .namespaces(["a", "b"])
-        .kind(Collection::<Pod>::new().namespaces([""; 0]))
+        .kind(Collection::<Pod>::new().namespaces([ALL_NAMESPACES]))
         .kind(dynamic(&custom(1)).namespaces(["c"]))
         .build();
     _ = factory.informer::<Pod>().unwrap();
@@ -106,13 +109,13 @@ async fn a_set_concatenates_its_namespaces_and_refuses_to_read_others() {
     let set = factory.informer_set(&indexed.namespaces(["a", "b"])).unwrap();
     start(&factory).await;
     let web: Selector = "tier=web".parse().unwrap();
-    assert_eq!(keys(set.list()), ["a/1", "a/2", "b/1"]);
+    assert_eq!(keys(set.list().unwrap()), ["a/1", "a/2", "b/1"]);
     assert_eq!(keys(set.list_in(ALL_NAMESPACES, &web).unwrap()), ["a/1", "b/1"]);
     assert_eq!(keys(set.list_in("a", &web).unwrap()), ["a/1"]);
     assert_eq!(keys(set.by_index("tier", "web").unwrap()), ["a/1", "b/1"]);
     assert!(set.get("b/1").unwrap().is_some() && set.get("b/2").unwrap().is_none());
     for error in [set.get("c/1").unwrap_err(), set.get_in("c", "1").unwrap_err(), set.list_in("c", &web).unwrap_err()] {
-        assert_eq!(error.to_string(), r#"the namespace "c" is not among those mirrored: ["a", "b"]"#);
+        assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("no member"), "{error:?}");
     }
     assert_eq!(set.by_index("missing", "web").unwrap_err().kind(), ErrorKind::InvalidInput);
 }
@@ -133,7 +136,7 @@ async fn all_other_namespaces_leave_out_the_named_ones() {
         sent(&server, "fieldSelector")[0],
         "configmaps metadata.name!=skip,metadata.namespace!=a,metadata.namespace!=b"
     );
-    assert_eq!(keys(set.list()), ["a/1", "b/1", "c/1"]);
+    assert_eq!(keys(set.list().unwrap()), ["a/1", "b/1", "c/1"]);
     assert!(set.get("c/1").unwrap().is_some() && set.get("z/1").unwrap().is_none());
 }
 
@@ -150,7 +153,11 @@ async fn a_set_with_its_listener_and_handler_has_synced_when_its_slowest_namespa
     let handler = set.add_event_handler(EventHandler::new().on_event(move |event| log.push(describe(event)))).unwrap();
     factory.start();
     sleep(SECOND).await;
-    assert_eq!(keys(set.list()), ["b/1"]);
+    assert_eq!(keys(set.informer_of("b").unwrap().store().list()), ["b/1"]);
+    assert_eq!(
+        [set.list().unwrap_err(), set.get("a/1").unwrap_err()].map(|error| error.kind()),
+        [ErrorKind::NotCurrent; 2]
+    );
     assert!(!set.has_synced() && !handler.has_synced() && set.wait_for_sync().now_or_never().is_none());
 
     set.wait_for_sync().await.unwrap();
@@ -180,7 +187,7 @@ async fn a_kind_gets_a_cache_file_for_each_namespace_and_the_shutdown_saves_them
         let factory = InformerFactory::builder(server.client()).namespaces(["a", "b"]).kind(kind).build();
         let set = factory.informer_set(&Collection::<ConfigMap>::new()).unwrap();
         start(&factory).await;
-        assert_eq!(keys(set.list()), ["a/1", "b/1"]);
+        assert_eq!(keys(set.list().unwrap()), ["a/1", "b/1"]);
         factory.shutdown().await;
         server.inject(Fault::refuse_connection().always());
     }

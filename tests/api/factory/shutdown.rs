@@ -11,12 +11,12 @@ fn attached(factory: &InformerFactory, name: &str) -> WorkQueue {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
+async fn it_stops_the_handlers_then_drains_the_queues_and_only_then_stops_the_caches() {
     let (server, done) = (crate::seeded::server(), Log::default());
     put_map(&server, "a/early", "web");
     let factory = InformerFactory::new(server.client());
     let (informer, queue) = (factory.informer::<ConfigMap>().unwrap(), attached(&factory, "maps"));
-    queue.add_after("delayed".into(), 3600 * SECOND);
+    queue.add_after("periodic".into(), 3600 * SECOND);
     let intake = queue.clone();
     let slow = EventHandler::<ConfigMap>::new().on_add_async(move |map, _| {
         let queue = intake.clone();
@@ -26,12 +26,12 @@ async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
         }
     });
     let _handler = informer.add_event_handler(slow).unwrap();
-    let log = done.clone();
+    let (log, cache) = (done.clone(), informer.clone());
     let workers = tokio::spawn(queue.run(1, move |key| {
-        let log = log.clone();
+        let (log, cache) = (log.clone(), cache.clone());
         async move {
             sleep(10 * SECOND).await;
-            log.push(key);
+            log.push(cache.get_checked(&key).unwrap().unwrap().key());
             Ok::<(), ()>(())
         }
     }));
@@ -42,15 +42,16 @@ async fn it_stops_intake_then_waits_for_handlers_then_drains_the_queues() {
     let meanwhile = async {
         sleep(SECOND).await;
         put_map(&server, "a/late", "web");
-        assert_eq!((server.open_watches(), queue.is_shutting_down()), (0, false));
+        assert_eq!((server.open_watches(), queue.is_shutting_down()), (1, false));
         factory.shutdown().await;
         began.elapsed()
     };
     let (outcome, second_caller) = tokio::join!(factory.shutdown_within(60 * SECOND), meanwhile);
     outcome.unwrap();
-    assert_eq!((began.elapsed(), second_caller), (24 * SECOND, 24 * SECOND));
-    assert_eq!(done.take(), ["a/early", "delayed"]);
-    assert_eq!(keys(informer.store().list()), ["a/early"]);
+    assert_eq!((began.elapsed(), second_caller), (14 * SECOND, 14 * SECOND));
+    assert_eq!(done.take(), ["a/early"]);
+    assert_eq!(keys(informer.store().list()), ["a/early", "a/late"]);
+    assert_eq!((server.open_watches(), factory.health()[0].1.state), (0, State::Stopped));
     workers.await.unwrap();
 }
 
@@ -110,7 +111,7 @@ async fn nothing_starts_or_is_left_running_afterwards() {
     factory.start();
     let unstarted = factory.informer::<Node>().unwrap();
     let message = factory.wait_for_sync_within(SECOND).await.unwrap_err().to_string();
-    assert!(message.ends_with("kind9s, and 90 more"), "{message}");
+    assert!(message.ends_with("kind9s, and 91 more"), "{message}");
 
     let (waited, ()) = tokio::join!(factory.wait_for_sync(), factory.shutdown());
     assert_eq!(waited.unwrap_err().kind(), ErrorKind::Stopped);
@@ -161,4 +162,17 @@ async fn a_shutdown_without_a_drain_cuts_a_drain_short_and_names_what_is_stuck()
     };
     tokio::join!(factory.shutdown_within(60 * SECOND), impatient).0.unwrap();
     assert!(queue.get().await.is_none() && queue.len() == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_is_stuck_does_not_cost_the_last_save() {
+    let (server, folder) = (crate::seeded::server(), crate::seeded::folder());
+    let file = kube_informer::CacheFile::in_folder(folder.path(), "test").save_every(Duration::ZERO);
+    let factory = InformerFactory::builder(server.client()).configure(move |all| all.cache_file(file.clone())).build();
+    let (informer, queue) = (factory.informer::<ConfigMap>().unwrap(), attached(&factory, "maps"));
+    start(&factory).await;
+    queue.add("stuck".into());
+    let _held = queue.get().await;
+    factory.shutdown_within(10 * SECOND).await.unwrap_err();
+    assert_eq!((std::fs::read_dir(folder.path()).unwrap().count(), informer.health().state), (1, State::Stopped));
 }

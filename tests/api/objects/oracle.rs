@@ -160,11 +160,17 @@ pub fn check_paths((a, tree_a): (&Object<Value>, &Tree), (b, tree_b): (&Object<V
     for path in paths {
         let (pointer, expected) = (pointer(path), tree_a.get(path));
         let found = a.get(&pointer);
-        assert_eq!(found.map(|field| field.to_json().into_owned()), expected.map(Tree::compact), "{}", context());
-        match Pointer::new(&pointer) {
-            Ok(checked) => assert!(a.at(&checked) == found, "{}", context()),
-            Err(_) => assert!(path.iter().any(|segment| segment == "*")),
-        }
+        let json = found.map(|field| field.to_json().into_owned());
+        let Ok(checked) = Pointer::new(&pointer) else {
+            assert!(path.iter().any(|segment| segment == "*"));
+            let named = select(tree_a, &[path]);
+            assert!(json.map_or(named.is_empty(), |json| named.contains(&json)), "{}", context());
+            let differs = part(tree_a, &[path], true) != part(tree_b, &[path], true);
+            assert_eq!(a.differs_at(b, &pointer), differs, "{}", context());
+            continue;
+        };
+        assert_eq!(json, expected.map(Tree::compact), "{}", context());
+        assert!(a.at(&checked) == found, "{}", context());
         assert_eq!(a.differs_at(b, &pointer), expected != tree_b.get(path), "{}", context());
         if let Some(value) = &value {
             assert_eq!(found.map(|field| field.decode::<Value>().unwrap()).as_ref(), value.pointer(&pointer));

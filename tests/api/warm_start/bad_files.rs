@@ -128,7 +128,7 @@ async fn a_failed_save_is_reported_and_tried_again() {
     let (disk, server) = (Disk::new(), server_with(&["a"]));
     fs::remove_dir(disk.folder.path()).unwrap();
     let informer = synced(disk.builder::<ConfigMap>(server.client())).await;
-    sleep(6 * MINUTE).await;
+    sleep(MINUTE).await;
     disk.assert_one_error("cannot save");
     assert!(informer.health().is_current());
     fs::create_dir(disk.folder.path()).unwrap();
