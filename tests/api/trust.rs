@@ -90,7 +90,7 @@ async fn a_set_and_its_factory_are_current_when_every_namespace_is() {
     assert_eq!(states(of_factory.next().await.unwrap()), [State::Current; 2]);
     factory.shutdown().await;
     assert_eq!(of_set.map(states).collect::<Vec<_>>().await, [[State::Stopped; 2]]);
-    assert_eq!(of_factory.map(states).collect::<Vec<_>>().await, [[]]);
+    assert_eq!(of_factory.map(states).collect::<Vec<_>>().await, [[State::Stopped; 2]]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
