@@ -1,38 +1,42 @@
-//! A controller in the style of Kubernetes' sample controller: each `Foo` gets a Deployment with its number of
-//! replicas, and reports how many of them are available.
+//! The operator that `docs/operator.md` builds. Each `Foo` gets a Deployment, whose Pods restart when the Secret that
+//! the `Foo` names changes, and reports how many of those Pods are available.
 //!
 //! ```sh
 //! cargo run --example sample_controller -- --crd | kubectl apply -f -
 //! cargo run --example sample_controller
 //! ```
 
-use k8s_openapi::api::apps::v1::Deployment;
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::{
-    Api, Client, CustomResource, CustomResourceExt, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    Api, Client, CustomResource, CustomResourceExt, Resource, ResourceExt, api::Patch, core::PartialObjectMeta,
 };
-use kube_informer::{EventHandler, Informer, Object, Owner, Store, object_key, workqueue::WorkQueue};
+use kube_informer::{
+    Index, Informer, Store,
+    runtime::{
+        Config, Controller,
+        controller::{self, Action, backoff, track_writes},
+        reflector::ObjectRef,
+        watcher,
+    },
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use std::{pin::pin, time::Duration};
+use serde_json::{Value, json};
+use std::{sync::Arc, time::Duration};
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-const WORKERS: usize = 2;
-
-/// The Deployment that a `Foo` asks for.
+/// What a `Foo` asks for.
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "samples.example.com", version = "v1alpha1", kind = "Foo", namespaced, status = "FooStatus")]
 #[serde(rename_all = "camelCase")]
 pub struct FooSpec {
-    /// Its name, in the namespace of the `Foo`.
-    pub deployment_name: String,
     /// How many Pods it should have.
     pub replicas: i32,
+    /// The Secret from which those take their environment, in the namespace of the `Foo`.
+    pub secret_name: String,
 }
 
-/// What the controller last saw of the Deployment.
+/// What the operator last saw of the Deployment.
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FooStatus {
@@ -40,105 +44,124 @@ pub struct FooStatus {
     pub available_replicas: i64,
 }
 
-struct Controller {
+/// Why a reconcile failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The server refused a write, or could not be reached.
+    #[error(transparent)]
+    Server(#[from] kube::Error),
+    /// A cache could not be read.
+    #[error(transparent)]
+    Cache(#[from] kube_informer::Error),
+    /// What was built is not a Deployment.
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+struct Context {
     client: Client,
-    foos: Store<Foo>,
     deployments: Store<Deployment>,
+    secrets: Store<PartialObjectMeta<Secret>>,
 }
 
-impl Controller {
-    /// Takes one step towards what a `Foo` asks for. Each write comes back as an event, which queues the next step,
-    /// and an error queues the key again after a backoff.
-    async fn reconcile(&self, key: String) -> Result<(), Failure> {
-        // The garbage collector removes the Deployment of a Foo that is gone.
-        let Some(owner) = self.foos.get_decoded(&key)? else { return Ok(()) };
-        let namespace = owner.metadata.namespace.as_deref().ok_or("a Foo has no namespace")?;
-        let (api, name) = (Api::<Deployment>::namespaced(self.client.clone(), namespace), &owner.spec.deployment_name);
+async fn reconcile(owner: Arc<Foo>, context: Arc<Context>) -> Result<Action, Error> {
+    let (namespace, uid) = (owner.namespace().unwrap_or_default(), owner.uid().unwrap_or_default());
+    // If the Secret is missing, its creation will request the next reconcile.
+    let Some(secret) = context.secrets.get_in(&namespace, &owner.spec.secret_name) else {
+        return Ok(Action::await_change());
+    };
+    let secret_version = secret.resource_version().unwrap_or_default();
+    let wanted = deployment_for(&owner, &secret_version);
+    let deployments = Api::<Deployment>::namespaced(context.client.clone(), &namespace);
 
-        let Some(deployment) = self.deployments.get_in(namespace, name) else {
-            api.create(&PostParams::default(), &deployment_for(&owner)?).await?;
-            return Ok(());
-        };
-        if !deployment.owners().any(|one| one.controller == Some(true) && owner.metadata.uid == Some(one.uid)) {
-            return Err(
-                format!("the Deployment {} belongs to something else", object_key(Some(namespace), name)).into()
-            );
-        }
-        if number(&deployment, "/spec/replicas") != i64::from(owner.spec.replicas) {
-            // The version makes the patch fail if the cache is behind.
-            let patch = json!({
-                "metadata": {"resourceVersion": deployment.resource_version()},
-                "spec": {"replicas": owner.spec.replicas},
-            });
-            api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        }
-
-        let status = FooStatus { available_replicas: number(&deployment, "/status/availableReplicas") };
-        if owner.status.as_ref() != Some(&status) {
-            let (api, name) = (Api::<Foo>::namespaced(self.client.clone(), namespace), owner.name_any());
-            api.patch_status(&name, &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await?;
-        }
-        Ok(())
+    let Some(child) = context.deployments.by_index("owner", &uid)?.pop() else {
+        deployments.create(&Default::default(), &serde_json::from_value(wanted)?).await?;
+        return Ok(Action::await_change());
+    };
+    let number = |pointer| child.get(pointer).and_then(|field| field.as_i64()).unwrap_or(0);
+    let started_with = child.get("/spec/template/metadata/annotations/secret").and_then(|field| field.as_str());
+    if number("/spec/replicas") != i64::from(owner.spec.replicas) || started_with != Some(secret_version) {
+        deployments.patch(child.name(), &Default::default(), &Patch::Merge(wanted)).await?;
     }
+
+    let status = FooStatus { available_replicas: number("/status/availableReplicas") };
+    if owner.status.as_ref() != Some(&status) {
+        let foos = Api::<Foo>::namespaced(context.client.clone(), &namespace);
+        foos.patch_status(&owner.name_any(), &Default::default(), &Patch::Merge(json!({"status": status}))).await?;
+    }
+    Ok(Action::await_change())
 }
 
-/// Reads one field, without decoding the Deployment.
-fn number(deployment: &Object<Deployment>, pointer: &str) -> i64 {
-    deployment.get(pointer).and_then(|field| field.as_i64()).unwrap_or(0)
-}
-
-fn deployment_for(owner: &Foo) -> serde_json::Result<Deployment> {
-    let labels = json!({"samples.example.com/foo": owner.metadata.uid});
-    serde_json::from_value(json!({
-        "metadata": {"name": owner.spec.deployment_name, "ownerReferences": [owner.controller_owner_ref(&())]},
+fn deployment_for(owner: &Foo, secret_version: &str) -> Value {
+    let (prefix, labels) = (format!("{}-", owner.name_any()), json!({"samples.example.com/foo": owner.uid()}));
+    let container =
+        json!({"name": "web", "image": "nginx", "envFrom": [{"secretRef": {"name": owner.spec.secret_name}}]});
+    json!({
+        "metadata": {"generateName": prefix, "ownerReferences": [owner.controller_owner_ref(&())]},
         "spec": {
             "replicas": owner.spec.replicas,
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "web", "image": "nginx"}]}},
+            "template": {
+                "metadata": {"labels": labels, "annotations": {"secret": secret_version}},
+                "spec": {"containers": [container]},
+            },
         },
-    }))
+    })
 }
 
-/// Runs the controller until `stop` ends, and then finishes the work that is queued.
-///
-/// # Errors
-///
-/// If the caches do not fill within a minute, as when the definition of `Foo` is not installed.
-pub async fn run(client: Client, stop: impl Future<Output = ()>) -> Result<(), Failure> {
-    let resync = Duration::from_secs(30);
-    let foos = Informer::builder(Api::<Foo>::all(client.clone())).resync(resync).spawn();
-    let deployments = Informer::builder(Api::<Deployment>::all(client.clone())).strip_managed_fields().spawn();
+/// The result of one reconcile, or an error of the controller's.
+pub type Outcome = Result<(ObjectRef<Foo>, Action), controller::Error<Error, watcher::Error>>;
 
-    let queue = WorkQueue::builder().name("foos").build();
-    let _registrations = [
-        foos.add_event_handler(EventHandler::enqueue(&queue))?,
-        deployments.add_event_handler(EventHandler::enqueue_owner(&queue, Owner::of::<Foo>().controller_only()))?,
-    ];
-
-    let (mut stop, patience) = (pin!(stop), Duration::from_secs(60));
-    let synced =
-        async { tokio::try_join!(foos.wait_for_sync_within(patience), deployments.wait_for_sync_within(patience)) };
-    tokio::select! {
-        synced = synced => synced?,
-        () = &mut stop => return Ok(()),
-    };
-
-    let controller = Controller { client, foos: foos.store(), deployments: deployments.store() };
-    tokio::join!(queue.run(WORKERS, |key| controller.reconcile(key)), async {
-        stop.await;
-        queue.shut_down_with_drain().await;
-    });
-    tokio::join!(foos.shutdown(), deployments.shutdown());
-    Ok(())
+/// Runs for as long as it is polled. Once `stop` ends, it finishes the reconciles in progress and ends.
+pub fn operator(client: Client, stop: impl Future<Output = ()> + Send + Sync + 'static) -> impl Stream<Item = Outcome> {
+    let client = track_writes(client);
+    let deployments = Informer::builder(Api::all(client.clone())).index("owner", Index::owner()).spawn();
+    let secrets = Informer::builder(Api::all(client.clone())).spawn();
+    let context = Context { client: client.clone(), deployments: deployments.store(), secrets: secrets.store() };
+    Controller::new(Api::<Foo>::all(client), watcher::Config::default())
+        .name("foo")
+        .owns_informer(&deployments)
+        .watches_named(&secrets, |owner| [owner.spec.secret_name.clone()])
+        .with_config(Config::default().concurrency(4))
+        .graceful_shutdown_on(stop)
+        .run(reconcile, backoff(Duration::from_millis(100), Duration::from_secs(300)), Arc::new(context))
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Failure> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().init();
-    match std::env::args().nth(1).as_deref() {
-        None => run(Client::try_default().await?, async { _ = tokio::signal::ctrl_c().await }).await?,
-        Some("--crd") => println!("{}", serde_json::to_string_pretty(&Foo::crd())?),
-        Some(other) => return Err(format!("the only argument is --crd, not {other}").into()),
+    if std::env::args().any(|argument| argument == "--crd") {
+        println!("{}", serde_json::to_string_pretty(&Foo::crd())?);
+        return Ok(());
     }
+    let outcomes = operator(Client::try_default().await?, async { _ = tokio::signal::ctrl_c().await });
+    outcomes.for_each(async |outcome| _ = outcome.inspect_err(|error| tracing::warn!(%error))).await;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use kube_informer::testing::{ApiServer, fixture::run_until_idle};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_pods_wait_for_their_secret_and_restart_when_it_changes() -> Result<(), Error> {
+        let server = ApiServer::new();
+        let mut controller = Box::pin(operator(server.client(), std::future::pending()));
+        let mut shop = Foo::new("shop", FooSpec { replicas: 2, secret_name: "login".into() });
+        shop.metadata.namespace = Some("default".into());
+        server.create(&shop)?;
+        run_until_idle(&mut controller).await;
+        assert!(server.list::<Deployment>()?.is_empty());
+
+        for password in ["first", "second"] {
+            let login = json!({"metadata": {"namespace": "default", "name": "login"}, "stringData": {"p": password}});
+            let version = server.apply::<Secret>(&serde_json::from_value(login)?)?;
+            assert!(run_until_idle(&mut controller).await.iter().all(Result::is_ok));
+            let children = server.list::<Deployment>()?;
+            assert_eq!(children.len(), 1);
+            assert_eq!(json!(children[0].spec)["template"]["metadata"]["annotations"]["secret"], version.to_string());
+        }
+        Ok(())
+    }
 }

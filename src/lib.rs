@@ -111,6 +111,8 @@ mod manual {
     mod metered {}
     #[doc = include_str!("../docs/migration.md")]
     mod migration {}
+    #[doc = include_str!("../docs/operator.md")]
+    mod operator {}
     #[doc = include_str!("../docs/reads.md")]
     mod reads {}
     #[doc = include_str!("../docs/sets.md")]

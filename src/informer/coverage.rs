@@ -4,10 +4,9 @@ use super::{Informer, lifecycle::Shared};
 use crate::{
     error::Error,
     object::{Field, Object},
-    store::{Index, Selector, object_key, split_key},
+    store::{Index, object_key, split_key},
     wire::{Item, field_terms},
 };
-use std::collections::BTreeMap;
 
 /// An informer with a key function gets an index of this name when it first needs one, by the keys that its objects
 /// would otherwise have.
@@ -41,6 +40,11 @@ impl<K> Informer<K> {
 }
 
 impl Shared {
+    #[cfg(feature = "runtime")]
+    pub fn collection(&self) -> (&crate::reflector::Location, &crate::WatchOptions) {
+        (&self.location, &self.settings.watch)
+    }
+
     fn cannot_tell(&self, key: &str, why: &str) -> Error {
         Error::invalid(format!("not known, since {} {why}", self.monitor.subject)).with_key(key)
     }
@@ -68,20 +72,9 @@ impl Shared {
         !is_ruled_out && self.location.namespace.as_ref().is_none_or(|own| own == namespace)
     }
 
-    /// Whether the watch is sure not to bring this object. A field that the object lacks may have a default on the
-    /// server, so it rules nothing out.
+    /// Whether the watch is sure not to bring this object.
     pub(super) fn leaves_out(&self, Item { head, json, .. }: &Item) -> bool {
-        let (watch, object) = (&self.settings.watch, Field::of_text(json));
-        let has_other_field = field_terms(&watch.fields).any(|term| {
-            let value = term.field.split('.').try_fold(object, Field::member).and_then(Field::as_str);
-            value.is_some_and(|value| term.rules_out(&value))
-        });
-        let has_other_labels = watch.labels.parse::<Selector>().is_ok_and(|selector| {
-            let labels = object.get("/metadata/labels").into_iter().flat_map(Field::members);
-            let labels: BTreeMap<_, _> = labels.filter_map(|(key, value)| Some((key, value.as_str()?))).collect();
-            !selector.matches_labels(|key| labels.get(key).map(|value| &**value))
-        });
-        let is_of_other_shard = watch.shard.is_some_and(|shard| !shard.holds(head));
-        has_other_field || has_other_labels || is_of_other_shard || !self.may_have(head.namespace(), head.name())
+        self.settings.watch.leaves_out(head, Field::of_text(json), false)
+            || !self.may_have(head.namespace(), head.name())
     }
 }

@@ -27,6 +27,8 @@ pub use lifecycle::Run;
 pub(crate) use lifecycle::{Claim, Shared};
 pub(crate) use monitor::{ErrorHandler, Monitor};
 pub use mutation::MutationCache;
+#[cfg(feature = "runtime")]
+pub(crate) use mutation::is_lingering;
 pub(crate) use plan::{Plan, Ties};
 pub use stats::Stats;
 pub(crate) use stop::Stop;
@@ -87,6 +89,12 @@ impl<K> Informer<K> {
     /// With no claim, the handle does not keep the informer running.
     pub(crate) fn new(shared: Arc<Shared>, resync: Duration, claim: Option<Arc<Claim>>) -> Self {
         Self { handle: Arc::new(Handle { shared, resync, claim: Mutex::new(claim) }), kind: PhantomData }
+    }
+
+    /// The informer that a store keeps running, if any.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn behind(keep_alive: &crate::store::KeepAlive) -> Option<Self> {
+        Some(Self { handle: keep_alive.clone()?.downcast().ok()?, kind: PhantomData })
     }
 
     pub(crate) fn cast<L>(self) -> Informer<L> {

@@ -142,7 +142,7 @@ impl<K> Writes<K> {
 }
 
 /// Whether an object is marked for deletion and, if so, whether anything still holds that up.
-fn is_lingering(object: Field<'_>, is_namespace: bool) -> Option<bool> {
+pub(crate) fn is_lingering(object: Field<'_>, is_namespace: bool) -> Option<bool> {
     object.get("/metadata/deletionTimestamp").filter(|time| !time.is_null())?;
     let has_any = |pointer| object.get(pointer).is_some_and(|finalizers| finalizers.elements().next().is_some());
     // A Namespace has finalizers in its spec too, which its metadata alone says nothing of.

@@ -146,11 +146,19 @@ impl Hub {
 
     /// Waits until the store has synced and is at `version` or later. False if the writer goes first.
     pub async fn reached(&self, version: &str) -> bool {
+        self.until(|| {
+            let current = self.cache.version();
+            current == version || compare_versions(&current, version) == Some(Ordering::Greater)
+        })
+        .await
+    }
+
+    /// Waits until the store has synced and `is_met`, which may read only the cache. False if the writer goes first.
+    pub async fn until(&self, is_met: impl Fn() -> bool) -> bool {
         self.wait_until(|| {
             // Set before the check, so that a change after it is signalled.
             self.is_awaited.store(true, SeqCst);
-            let current = self.cache.version();
-            current == version || compare_versions(&current, version) == Some(Ordering::Greater)
+            is_met()
         })
         .await
     }

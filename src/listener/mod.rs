@@ -138,6 +138,12 @@ impl<K> Listener<K> {
         Progress::new(&self.hub, &self.queue)
     }
 
+    /// Queues a resync now. Returns false if the listener must first get past the gap that it has.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn replay(&self) -> bool {
+        self.sweep.is_none() && self.hub.resync(&self.queue)
+    }
+
     /// Whether the events so far stop short of a state that the store has had: within a gap, or a change of UID.
     pub(crate) fn is_mid_difference(&self) -> bool {
         self.sweep.is_some() || self.follow_up.is_some()

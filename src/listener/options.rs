@@ -118,6 +118,12 @@ impl<K> ListenerOptions<K> {
         }
     }
 
+    /// Whether the filter lets an object through. `cache` is told if the filter panics.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn admits(&self, object: &crate::object::Interned, cache: &crate::store::Cache) -> bool {
+        self.filter.contains(object, cache)
+    }
+
     pub(super) fn backlog(&self) -> Backlog {
         Backlog::new(self.max_events.unwrap_or(1024), self.max_bytes.unwrap_or(32 << 20))
     }

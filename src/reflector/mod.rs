@@ -16,6 +16,7 @@ mod receiver;
 mod request;
 mod response;
 mod screen;
+mod selection;
 mod shard;
 mod sink;
 mod source;

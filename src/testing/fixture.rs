@@ -25,6 +25,9 @@ use crate::{
 use serde::Serialize;
 use std::{collections::BTreeMap, fmt, marker::PhantomData};
 
+#[cfg(feature = "runtime")]
+pub use super::idle::run_until_idle;
+
 #[track_caller]
 fn intern<K: Serialize>(interner: &Interner, value: &K) -> Object<K> {
     let json = serde_json::to_vec(value).expect("the value serializes");

@@ -28,6 +28,8 @@ mod encode;
 mod entry;
 mod fault;
 pub mod fixture;
+#[cfg(feature = "runtime")]
+mod idle;
 mod list;
 mod listen;
 mod request;

@@ -179,6 +179,11 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         self.timers.insert(key, ticket);
     }
 
+    #[cfg(feature = "runtime")]
+    pub fn timer_of(&self, key: &T) -> Option<Instant> {
+        self.timers.get(key).map(|timer| timer.at)
+    }
+
     /// Removes the key's timer and tells its priority.
     pub fn cancel_timer(&mut self, key: &T) -> Option<i32> {
         let timer = self.timers.remove(key)?;

@@ -55,26 +55,27 @@ pub fn default_item_based_rate_limiter<T>() -> ItemExponentialFailureRateLimiter
 /// How long a count outlives its key's last delay. Without a limit, every key never forgotten would be a leak.
 const RETENTION: Duration = Duration::from_secs(3600);
 
-struct Failures<T> {
+/// How often each key has failed in a row.
+pub(crate) struct Failures<T> {
     /// Each key's count, and when that lapses.
     counts: Table<T, (u32, Instant)>,
     next_expiry: Option<Instant>,
 }
 
-impl<T> Failures<T> {
-    fn new() -> Mutex<Self> {
-        Mutex::new(Self { counts: Table::default(), next_expiry: None })
+impl<T> Default for Failures<T> {
+    fn default() -> Self {
+        Self { counts: Table::default(), next_expiry: None }
     }
 }
 
 impl<T: Hash + Eq + Clone> Failures<T> {
-    fn count(&mut self, key: &T) -> u32 {
+    pub fn count(&mut self, key: &T) -> u32 {
         let now = self.expire();
         self.counts.get(key).filter(|(_, lapses)| now < *lapses).map_or(0, |(count, _)| *count)
     }
 
     /// Counts a failure, whose delay follows from the number of earlier ones.
-    fn record(&mut self, key: &T, delay: impl FnOnce(u32) -> Duration) -> Duration {
+    pub fn record(&mut self, key: &T, delay: impl FnOnce(u32) -> Duration) -> Duration {
         let earlier = self.count(key);
         let delay = delay(earlier);
         let lapses = deadline(Instant::now(), delay.saturating_add(RETENTION));
@@ -82,7 +83,7 @@ impl<T: Hash + Eq + Clone> Failures<T> {
         delay
     }
 
-    fn forget(&mut self, key: &T) {
+    pub fn forget(&mut self, key: &T) {
         self.expire();
         self.counts.remove(key);
         shrink(&mut self.counts);
@@ -112,7 +113,7 @@ pub struct ItemExponentialFailureRateLimiter<T = String> {
 impl<T> ItemExponentialFailureRateLimiter<T> {
     /// Delays start at `base` and never exceed `max`.
     pub fn new(base: Duration, max: Duration) -> Self {
-        Self { base, max, failures: Failures::new() }
+        Self { base, max, failures: Mutex::default() }
     }
 }
 
@@ -154,7 +155,7 @@ pub struct ItemFastSlowRateLimiter<T = String> {
 impl<T> ItemFastSlowRateLimiter<T> {
     /// A key's first `fast_attempts` delays are `fast`, and the rest `slow`.
     pub fn new(fast: Duration, slow: Duration, fast_attempts: u32) -> Self {
-        Self { fast, slow, fast_attempts, failures: Failures::new() }
+        Self { fast, slow, fast_attempts, failures: Mutex::default() }
     }
 }
 

@@ -26,6 +26,8 @@ mod queue;
 mod run;
 mod shared;
 
+#[cfg(feature = "runtime")]
+pub(crate) use limiter::Failures;
 pub use limiter::{
     BucketRateLimiter, ItemExponentialFailureRateLimiter, ItemFastSlowRateLimiter, MaxOfRateLimiter, RateLimiter,
     WithMaxWaitRateLimiter, default_controller_rate_limiter, default_item_based_rate_limiter,

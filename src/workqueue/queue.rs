@@ -82,6 +82,39 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
         self.insert(key, AddOptions::new().priority(LOW_PRIORITY), Timer::Independent);
     }
 
+    /// Adds the key as kube-runtime's scheduler does, `debounce` after the end of `delay`.
+    ///
+    /// A key that is waiting stays where it is. A timer that is due before `delay` ends stays too. Any other timer is
+    /// replaced, so that each add within the debounce puts the key off again.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn add_debounced(&self, key: T, priority: i32, delay: Option<Duration>, debounce: Duration) {
+        self.shared.update(|State { keys, .. }, now| {
+            let wanted_at = deadline(now, delay.unwrap_or_default());
+            let due_at = deadline(wanted_at, debounce);
+            let is_replaced = keys.timer_of(&key).is_some_and(|at| at >= wanted_at);
+            let replaced = if is_replaced { keys.cancel_timer(&key) } else { None };
+            let priority = replaced.map_or(priority, |replaced| replaced.max(priority));
+            if due_at == now || keys.is_dirty(&key) {
+                let priority = keys.cancel_timer(&key).map_or(priority, |overdue| overdue.max(priority));
+                keys.add(key, priority, now);
+            } else {
+                keys.add_at(key, priority, due_at, false);
+            }
+        });
+        if let Some(meter) = self.shared.meter.as_ref().filter(|_| delay.is_some()) {
+            meter.retried();
+        }
+    }
+
+    /// Refreshes the age gauges for as long as it is polled. With every worker stuck no getter waits, and that is when
+    /// they matter most. It never ends.
+    pub(crate) async fn keep_metrics_fresh(self) {
+        if self.shared.meter.is_some() {
+            wait(|| Some(&*self.shared), Goal::Never, |_, _| Some(())).await;
+        }
+        std::future::pending().await
+    }
+
     pub(super) fn insert(&self, key: T, options: AddOptions, timer: Timer) {
         // A refused key must not leave a count in the limiter.
         if options.rate_limited && !self.is_open() {
@@ -330,7 +363,7 @@ impl<T: Hash + Eq + Clone> Guard<T> {
     }
 
     /// Queues the key again, because its worker was cut off. The work had been accepted, so no shutdown refuses it.
-    pub(super) fn put_back(&self) {
+    pub(crate) fn put_back(&self) {
         self.shared.update(|state, now| state.keys.add(self.key.clone(), self.priority, now));
     }
 }

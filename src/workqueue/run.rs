@@ -1,10 +1,6 @@
 //! The worker loop that every controller needs.
 
-use super::{
-    AddOptions, Guard, WorkQueue,
-    queue::Timer,
-    shared::{Goal, wait},
-};
+use super::{AddOptions, Guard, WorkQueue, queue::Timer};
 use crate::sync::Mutex;
 use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use std::{
@@ -164,14 +160,9 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
                 turn.conclude(outcome);
             }
         });
-        // With every worker stuck no getter waits, and that is when the age gauges matter most.
-        let refresh = async {
-            match queue.shared.meter {
-                Some(_) => wait(|| Some(&*queue.shared), Goal::Never, |_, _| Some(())).await,
-                None => future::pending().await,
-            }
-        };
-        // Nor are the keys polled then, and the stop may have work of its own, such as renewing a lease.
+        // While every worker is busy the keys are not polled, and the stop may have work of its own, such as renewing a
+        // lease.
+        let refresh = queue.clone().keep_metrics_fresh();
         future::select(pin!(future::join(poll_fn(poll_stop), refresh)), pin!(work)).await;
     }
 }

@@ -7,6 +7,8 @@ mod filters;
 mod fixtures;
 mod handlers;
 mod informer_metrics;
+#[path = "../common/late_watches.rs"]
+mod late_watches;
 mod lifecycle;
 mod listeners;
 mod metered;

@@ -8,9 +8,12 @@ mod conformance;
 mod differential;
 mod edge_agent;
 mod informer;
+#[path = "../common/late_watches.rs"]
+mod late_watches;
 mod metered;
 mod own_writes;
 mod proxy;
+mod read_your_writes;
 mod restore_check;
 mod runtime;
 mod sample_controller;

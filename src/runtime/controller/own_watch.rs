@@ -1,12 +1,11 @@
-//! The watch behind `Controller::new`. It interns the server's bytes, and decodes nothing.
+//! The watches behind `Controller::new`, `owns` and `watches`. They intern the server's bytes, and decode nothing.
 
-use super::{
-    ReconcileReason,
-    triggers::{Trigger, everything, updated},
-};
+use super::{caches::Mirrored, own_store::OwnStore, triggers::decode_error};
 use crate::{
+    Event as Change, ListenerOptions, Object, Paths, WatchOptions,
     error::Error,
-    object::{Interned, Interner},
+    json::{self, Selection},
+    object::{self, DEFAULT_MAX_DEPTH, Interned, Interner},
     reflector::{Receiver, Source},
     runtime::{
         reflector::{identity, store::Writer},
@@ -15,59 +14,77 @@ use crate::{
     store::{Cache, Key},
     wire::{Head, Item},
 };
-use futures::{Stream, StreamExt, stream};
+use futures::Stream;
 use kube_client::{Api, Resource};
+use parking_lot::Mutex;
 use serde_json::json;
-use std::{
-    sync::Arc,
-    task::{Poll, ready},
-};
+use std::sync::Arc;
 
-/// kube's runner starts every reconcile that is due in one go, and each has its object decoded. So the objects of a
-/// snapshot are requested a few at a time, and quick reconciles end before the rest begin.
-const REQUESTS_PER_TURN: usize = 16;
+/// A watch that has not started. The objects of its store decode as `Decoded`.
+pub(super) struct OwnWatch<Decoded> {
+    source: Source,
+    options: WatchOptions,
+    writer: Writer<Decoded>,
+    /// The part of each object that is kept, if not all.
+    retained: Option<Selection>,
+}
 
-/// Fills the writer's store, and requests each object so that its reconcile finds the version that was received.
-pub(super) fn watched<K: Resource<DynamicType: Clone> + 'static>(
-    api: Api<K>,
-    config: watcher::Config,
-    dyntype: K::DynamicType,
-    mut writer: Writer<K>,
-) -> impl Stream<Item = Trigger<K>> + Send {
-    let reader = Interning { cache: writer.as_reader().cache().clone(), interner: Interner::new(), latest: None };
-    let mut events = Box::pin(watcher::events(Source::new(api), watcher::options(config), reader));
-    let (mut relisted, mut in_this_turn) = (None, 0);
-    stream::poll_fn(move |cx| {
-        loop {
-            if in_this_turn == REQUESTS_PER_TURN {
-                in_this_turn = 0;
-                return crate::time::end_turn(cx);
-            }
-            if let Some(request) = relisted.as_mut().and_then(Iterator::next) {
-                in_this_turn += 1;
-                return Poll::Ready(Some(Ok(request)));
-            }
-            relisted = None;
-            ready!(writer.poll_upkeep(cx));
-            let Some(event) = ready!(events.poll_next_unpin(cx)?) else { return Poll::Ready(None) };
-            // The store has logged a version that it refuses, and a reconcile gets the one before.
-            _ = writer.apply_interned(&event);
-            match event {
-                Event::Apply(object) => return Poll::Ready(Some(Ok(updated(&object, dyntype.clone())))),
-                Event::InitDone => {
-                    relisted = Some(everything(&writer.as_reader(), dyntype.clone(), ReconcileReason::ObjectUpdated));
+impl<Decoded: 'static> OwnWatch<Decoded> {
+    pub fn new<K: Resource>(api: Api<K>, config: watcher::Config, writer: Writer<Decoded>) -> Self {
+        Self { source: Source::new(api), options: watcher::options(config), writer, retained: None }
+    }
+
+    /// Asks for metadata only, and keeps no more of that than tells an object and its owners.
+    pub fn keep_only_owners(&mut self) {
+        let fields = ["name", "namespace", "uid", "resourceVersion", "ownerReferences"];
+        self.source.metadata_only = true;
+        self.retained = Some(Selection::Only(Paths::trusted(fields.map(|field| format!("/metadata/{field}")))));
+    }
+
+    pub fn mirrored(&self) -> Mirrored {
+        let hub = self.writer.as_reader().hub().clone();
+        Mirrored { hub, location: self.source.location.clone(), options: Some(self.options.clone()) }
+    }
+
+    /// Fills the store with the objects that are `wanted`, and gives its changes and the errors of the watch.
+    pub fn changes<K: 'static>(
+        self,
+        options: ListenerOptions<K>,
+        wanted: impl Fn(&Object<K>) -> bool + Send,
+    ) -> impl Stream<Item = watcher::Result<Change<K>>> + Send {
+        let snapshot_version = Arc::<Mutex<String>>::default();
+        let reader = Interning {
+            cache: self.writer.as_reader().cache().clone(),
+            interner: Interner::new(),
+            retained: self.retained,
+            latest: None,
+            snapshot_version: snapshot_version.clone(),
+        };
+        let events = watcher::events(self.source, self.options, reader);
+        OwnStore::new(self.writer, options).changes(events, move |store, event| {
+            let applied = match event {
+                Err(error) => return Some(Err(error)),
+                Ok(Event::InitApply(object)) if !wanted(Object::from_ref(&object)) => return None,
+                Ok(Event::Apply(object)) if !wanted(Object::from_ref(&object)) => store.apply(&Event::Delete(object)),
+                Ok(Event::InitDone) => {
+                    store.commit(&snapshot_version.lock());
+                    return None;
                 }
-                Event::Init | Event::InitApply(_) | Event::Delete(_) => {}
-            }
-        }
-    })
+                Ok(event) => store.apply(&event),
+            };
+            applied.err().map(|error| Err(decode_error(&error)))
+        })
+    }
 }
 
 struct Interning {
     cache: Arc<Cache>,
     interner: Interner,
+    retained: Option<Selection>,
     /// What a new object is interned beside.
     latest: Option<Interned>,
+    /// kube's events have no place for it. A write that a relist overtook is seen to have arrived only by this.
+    snapshot_version: Arc<Mutex<String>>,
 }
 
 impl Interning {
@@ -83,7 +100,14 @@ impl Receiver for Interning {
 
     fn read(&mut self, item: &Item) -> Result<Interned, Error> {
         item.check_size()?;
-        self.intern(&item.json, &item.head).inspect(|object| self.latest = Some(object.clone()))
+        let mut pruned = None;
+        if let Some(retained) = &self.retained {
+            // Interning validates only what is left.
+            object::check(&item.json, DEFAULT_MAX_DEPTH).map_err(|error| error.with_key(item.head.key()))?;
+            pruned = json::prune(&item.json, retained);
+        }
+        let object = self.intern(pruned.as_deref().unwrap_or(&item.json), &item.head)?;
+        Ok(self.latest.insert(object).clone())
     }
 
     fn holds_key_of(&mut self, _: &Item) -> bool {
@@ -94,5 +118,9 @@ impl Receiver for Interning {
 impl Reader for Interning {
     fn hollow(&self, item: &Item) -> Option<Interned> {
         self.intern(json!({ "metadata": identity(&item.head) }).to_string().as_bytes(), &item.head).ok()
+    }
+
+    fn note_snapshot(&mut self, version: String) {
+        *self.snapshot_version.lock() = version;
     }
 }

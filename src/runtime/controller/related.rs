@@ -1,21 +1,28 @@
 //! The parts of the builder that trigger on other kinds.
 
-use super::{Controller, trigger_owners, triggers};
+use super::{Controller, Informers, own_watch::OwnWatch, trigger_owners, triggers};
 use crate::{
-    Informer, Object,
-    runtime::{WatchStreamExt, reflector::ObjectRef, watcher},
+    ListenerOptions, Object, object_key,
+    runtime::{
+        reflector::{ObjectRef, store::Writer},
+        watcher,
+    },
 };
 use futures::{Stream, StreamExt};
-use kube_client::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
-use std::{fmt::Debug, hash::Hash, sync::Arc};
+use kube_client::{Api, Resource, core::NamespaceResourceScope};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use std::{any::type_name, fmt::Debug, hash::Hash, sync::Arc};
 
 impl<K> Controller<K>
 where
     K: Clone + Resource + DeserializeOwned + Debug + Send + Sync + 'static,
     K::DynamicType: Eq + Hash + Clone,
 {
-    /// Reconciles the owners of each `Child` that is listed, added, changed or deleted. It watches metadata only.
+    /// Reconciles the owners of each `Child` that is listed, added, changed or deleted, also while the watch is down.
+    /// Owners match by group and kind, in any version, and one that an update removes is reconciled too.
+    ///
+    /// It watches metadata only, and keeps the identity and the owners of each child that has such an owner. With
+    /// [options](Self::trigger_options), which may read any field, it watches and keeps those children whole.
     #[must_use]
     pub fn owns<Child: Clone + Resource<DynamicType = ()> + DeserializeOwned + Debug + Send + 'static>(
         self,
@@ -28,7 +35,7 @@ where
     /// Like [`owns`](Self::owns), for a kind that is known only at run time.
     #[must_use]
     pub fn owns_with<Child: Clone + Resource + DeserializeOwned + Debug + Send + 'static>(
-        self,
+        mut self,
         api: Api<Child>,
         dyntype: Child::DynamicType,
         wc: watcher::Config,
@@ -36,9 +43,22 @@ where
     where
         Child::DynamicType: Debug + Eq + Hash + Clone,
     {
-        #[allow(deprecated)]
-        let children = watcher::metadata_watcher(api, wc).touched_objects();
-        self.owns_stream_with(children, dyntype)
+        let mut watch = OwnWatch::new(api, wc, Writer::<IgnoredAny>::for_interned());
+        self.caches.stores.push(watch.mirrored());
+        let owners = self.owners_of::<Child>();
+        let map = triggers::both_versions(dyntype, owners.clone());
+        let subscribe = move |options: Option<ListenerOptions<Child>>| {
+            if options.is_none() {
+                watch.keep_only_owners();
+            }
+            watch.changes(options.unwrap_or_default(), move |child| !owners(child).is_empty())
+        };
+        self.listen(subscribe, map)
+    }
+
+    fn owners_of<Child>(&self) -> impl Fn(&Object<Child>) -> Vec<ObjectRef<K>> + Clone + use<K, Child> {
+        let owner_type = self.dyntype.clone();
+        move |child| triggers::owners(child.namespace(), child.owners(), &owner_type)
     }
 
     /// Reconciles the owners of each object of `trigger`.
@@ -84,16 +104,14 @@ where
         Child::DynamicType: Debug + Eq + Hash + Clone,
     {
         let owner_type = self.dyntype.clone();
-        let owners = move |child: Arc<Child>| {
-            triggers::owners(child.meta().namespace.as_deref(), child.owner_references().iter(), &owner_type)
-        };
+        let owners = move |child: Arc<Child>| triggers::owners_of_decoded(&*child, &owner_type);
         self.trigger(triggers::related::<K, Child, _, _>(trigger.map(Ok), dyntype, owners))
     }
 
-    /// Reconciles the owners of each object that an informer has, adds, changes or deletes, without decoding it. An
-    /// owner that an update removes is reconciled too.
+    /// Reconciles the owners of each object that an informer or a set has, adds, changes or deletes, without decoding
+    /// it. An owner that an update removes is reconciled too. The controller [waits](Self::for_informer) for the sync.
     #[must_use]
-    pub fn owns_informer<Child: Resource<DynamicType = ()> + 'static>(self, informer: &Informer<Child>) -> Self {
+    pub fn owns_informer<Child: Resource<DynamicType = ()> + 'static>(self, informer: &impl Informers<Child>) -> Self {
         self.owns_informer_with(informer, ())
     }
 
@@ -101,21 +119,19 @@ where
     #[must_use]
     pub fn owns_informer_with<Child: Resource + 'static>(
         self,
-        informer: &Informer<Child>,
+        informer: &impl Informers<Child>,
         dyntype: Child::DynamicType,
     ) -> Self
     where
         Child::DynamicType: Clone,
     {
-        let owner_type = self.dyntype.clone();
-        self.watches_informer_with(
-            informer,
-            move |child| triggers::owners(child.namespace(), child.owners(), &owner_type),
-            dyntype,
-        )
+        let owners = self.owners_of();
+        self.watches_informer_with(informer, owners, dyntype)
     }
 
     /// Reconciles whatever `mapper` relates to each `Other` that is listed, added, changed or deleted.
+    ///
+    /// It keeps every `Other`, interned, so that one that is deleted while the watch is down is still mapped, whole.
     #[must_use]
     pub fn watches<Other, I>(
         self,
@@ -135,7 +151,7 @@ where
     /// Like [`watches`](Self::watches), for a kind that is known only at run time.
     #[must_use]
     pub fn watches_with<Other, I>(
-        self,
+        mut self,
         api: Api<Other>,
         dyntype: Other::DynamicType,
         wc: watcher::Config,
@@ -147,7 +163,9 @@ where
         I: 'static + IntoIterator<Item = ObjectRef<K>>,
         I::IntoIter: Send,
     {
-        self.watches_stream_with(watcher(api, wc).touched_objects(), mapper, dyntype)
+        let watch = OwnWatch::new(api, wc, Writer::<IgnoredAny>::for_interned());
+        self.caches.stores.push(watch.mirrored());
+        self.listen(|options| watch.changes(options.unwrap_or_default(), |_| true), triggers::decoded(dyntype, mapper))
     }
 
     /// Reconciles whatever `mapper` relates to each object of `trigger`.
@@ -216,12 +234,12 @@ where
         self.trigger(triggers::related::<K, Other, _, _>(trigger.map(Ok), dyntype, mapper))
     }
 
-    /// Reconciles whatever `mapper` relates to each object that an informer has, adds, changes or deletes. For an
-    /// update it maps both versions.
+    /// Reconciles whatever `mapper` relates to each object that an informer or a set has, adds, changes or deletes. For
+    /// an update it maps both versions. The controller [waits](Self::for_informer) for the sync.
     #[must_use]
     pub fn watches_informer<Other, I>(
         self,
-        informer: &Informer<Other>,
+        informer: &impl Informers<Other>,
         mapper: impl Fn(&Object<Other>) -> I + Send + 'static,
     ) -> Self
     where
@@ -236,7 +254,7 @@ where
     #[must_use]
     pub fn watches_informer_with<Other, I>(
         self,
-        informer: &Informer<Other>,
+        informer: &impl Informers<Other>,
         mapper: impl Fn(&Object<Other>) -> I + Send + 'static,
         dyntype: Other::DynamicType,
     ) -> Self
@@ -245,6 +263,48 @@ where
         Other::DynamicType: Clone,
         I: 'static + IntoIterator<Item = ObjectRef<K>>,
     {
-        self.trigger(triggers::related_informed(informer, dyntype, mapper))
+        self.listen_to(informer, triggers::both_versions(dyntype, mapper))
+    }
+
+    /// Reconciles the objects that name an `Other` when that is added, changed or deleted, as those that name a Secret.
+    /// The controller [waits](Self::for_informer) for the sync.
+    ///
+    /// `names` gives the names that one object has. A name is in the object's own namespace, unless `Other` is
+    /// cluster-scoped or it is written as `namespace/name`. They are kept in an [index](crate::runtime::reflector::Store::index) of the store, so
+    /// an event costs what it finds. The price is one more decode of each version of each object.
+    ///
+    /// ```
+    /// # use {k8s_openapi::api::{core::v1::Secret, networking::v1::Ingress}, kube::Api};
+    /// # use kube_informer::{Informer, runtime::Controller};
+    /// # fn example(ingresses: Api<Ingress>, secrets: Informer<Secret>) {
+    /// let controller = Controller::new(ingresses, Default::default()).watches_named(&secrets, |ingress| {
+    ///     let tls = ingress.spec.iter().flat_map(|spec| spec.tls.iter().flatten());
+    ///     tls.filter_map(|tls| tls.secret_name.clone()).collect::<Vec<_>>()
+    /// });
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn watches_named<Other, I>(
+        self,
+        informer: &impl Informers<Other>,
+        names: impl Fn(&K) -> I + Send + Sync + 'static,
+    ) -> Self
+    where
+        Other: Resource<DynamicType: Default + Clone> + 'static,
+        I: IntoIterator<Item = String>,
+    {
+        let is_namespaced = type_name::<Other::Scope>() == type_name::<NamespaceResourceScope>();
+        let index = self.store().index(move |object: &K| {
+            let namespace = object.meta().namespace.as_deref().filter(|_| is_namespaced);
+            let key = |name: String| if name.contains('/') { name } else { object_key(namespace, &name) };
+            names(object).into_iter().map(key).collect::<Vec<_>>()
+        });
+        let dyntype = self.dyntype.clone();
+        self.watches_informer(informer, move |other| {
+            // A bare name is filed where no namespace is known for it, and then stands for that name in any.
+            let qualified = other.namespace().map(|namespace| object_key(Some(namespace), other.name()));
+            let keys = qualified.as_deref().into_iter().chain([other.name()]);
+            keys.flat_map(|key| index.refs_with(key, dyntype.clone())).collect::<Vec<_>>()
+        })
     }
 }

@@ -7,12 +7,17 @@ use crate::{Index, object::Interned, object_key, store::Key, wire::Head};
 const NAME_INDEX: &str = "kube-informer/name";
 
 impl<K> Store<K> {
-    pub(super) fn with_custom_keys(mut self) -> Self {
+    pub(in crate::runtime) fn with_custom_keys(mut self) -> Self {
         let index = Index::new(|object: &crate::Object<K>| [object_key(object.namespace(), object.name())]);
         // It is there already if this is not the informer's first such store.
         _ = self.objects.add_index(NAME_INDEX, index);
         self.has_custom_keys = true;
         self
+    }
+
+    /// The informer whose cache this is, if any.
+    pub(in crate::runtime) fn informer(&self) -> Option<crate::Informer<()>> {
+        crate::Informer::behind(&self.objects.keep_alive)
     }
 
     pub(in crate::runtime) fn has_custom_keys(&self) -> bool {

@@ -207,14 +207,26 @@ impl<K> Writer<K> {
             && let Some((old, error)) = self.last_good_in_place_of(new)
         {
             match event {
-                Event::Apply(_) => self.publisher.writer().set_version(new.version()),
+                Event::Apply(_) => self.move_on_to(new.version()),
                 _ => self.publisher.writer().stage(old),
             }
             self.reader.cache().report(error.clone());
             return Err(error);
         }
-        self.publish(event, |object| object.head(), |_, object| Ok(object.clone()));
+        // The object of a set's member may have a custom key, which its head does not tell.
+        if let Event::Delete(object) = event {
+            self.publisher.remove(object.key(), None, object.version());
+            self.publisher.hub().note_version();
+        } else {
+            self.publish(event, |object| object.head(), |_, object| Ok(object.clone()));
+        }
         Ok(())
+    }
+
+    /// Notes that the store reflects every change up to this version.
+    pub(in crate::runtime) fn move_on_to(&mut self, version: &str) {
+        self.publisher.writer().set_version(version);
+        self.publisher.hub().note_version();
     }
 
     /// Only a change is decoded, and its reconcile then finds that copy.
@@ -248,6 +260,7 @@ impl<K> Writer<K> {
                 Err(error) => self.reader.cache().report(error),
             },
         }
+        self.publisher.hub().note_version();
     }
 
     fn commit(&mut self) {

@@ -20,6 +20,9 @@ pub(in crate::runtime) trait Reader: Receiver<Refusal = Error> {
 
     /// What was read from this item is about to be given to the caller.
     fn hand_over(&self, _item: &Item) {}
+
+    /// The next `InitDone` is of a snapshot at this version.
+    fn note_snapshot(&mut self, _version: String) {}
 }
 
 pub(super) struct Decoder<K>(pub PhantomData<fn() -> K>);

@@ -157,7 +157,8 @@ impl<R: Reader> Watch<R> {
                 }
                 return (phase != Phase::Announced).then_some(Ok(Event::Init));
             }
-            Notice::SnapshotEnd { .. } => {
+            Notice::SnapshotEnd { version } => {
+                self.reader.note_snapshot(version);
                 self.phase = Phase::Listed;
                 self.relapses.note_listed();
             }

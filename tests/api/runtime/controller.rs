@@ -27,20 +27,20 @@ use std::{
 };
 use tokio::time::{Instant, sleep};
 
-fn server_with(count: usize) -> ApiServer {
+pub fn server_with(count: usize) -> ApiServer {
     let server = crate::seeded::server();
     (0..count).for_each(|name| _ = server.apply(&config_map(&name.to_string(), "1")).unwrap());
     server
 }
 
-fn child_of<K: Resource<DynamicType = ()>>(owner: &str) -> Secret {
+pub fn child_of<K: Resource<DynamicType = ()>>(owner: &str) -> Secret {
     let owner = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": owner, "uid": "1"});
     let metadata = json!({"name": "child", "namespace": "default", "ownerReferences": [owner]});
     serde_json::from_value(json!({ "metadata": metadata })).unwrap()
 }
 
 /// Runs a reconciler that does nothing. Each item is the name of an object, or says what went wrong.
-fn names<K>(controller: Controller<K>) -> impl Stream<Item = String> + Unpin
+pub fn names<K>(controller: Controller<K>) -> impl Stream<Item = String> + Unpin
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
 {
@@ -55,7 +55,7 @@ where
         .boxed()
 }
 
-async fn reconciled(names: &mut (impl Stream<Item = String> + Unpin)) -> Vec<String> {
+pub async fn reconciled(names: &mut (impl Stream<Item = String> + Unpin)) -> Vec<String> {
     let mut names = drain(names).await;
     names.sort();
     names
@@ -103,7 +103,7 @@ async fn a_relist_reconciles_what_is_there_and_a_bad_object_costs_only_itself() 
     server.apply(&config_map("2", "1")).unwrap();
     let mut seen: Vec<_> = names.take_until(sleep(Duration::from_secs(10))).collect().await;
     seen.sort();
-    assert_eq!(seen, ["0", "1", "2", "error"]);
+    assert_eq!(seen, ["0", "1", "2", "error", "error"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -44,6 +44,16 @@ same! {
     shared_streams_are_the_same: shared_streams sees 8 things;
     late_deletes_are_the_same: late_deletes sees 3 things;
     a_bare_applier_is_the_same: bare_applier sees 4 things;
+    limited_concurrency_is_the_same: limited_concurrency sees 9 things;
+}
+
+#[tokio::test(start_paused = true)]
+async fn debounce_requeues_and_shutdown_are_the_same() {
+    for seed in 0..30 {
+        let timeline = ours::programs::random_timeline(seed).await;
+        assert!(timeline.len() > 10, "seed {seed}: {timeline:?}");
+        assert_eq!(timeline, theirs::programs::random_timeline(seed).await, "seed {seed}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

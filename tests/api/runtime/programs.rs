@@ -236,3 +236,59 @@ pub async fn until_changed(client: kube::Client, server: &ApiServer) {
         }
     }
 }
+
+/// When each reconcile starts and when the controller ends, in hundredths of a second. Each request is a time and a
+/// name. `plan` gives a reconcile's length, its requeue and whether it fails, by its name and its number.
+async fn timeline(
+    config: controller::Config,
+    requests: Vec<(u64, &'static str)>,
+    stop_at: u64,
+    plan: impl Fn(&str, usize) -> (u64, Option<u64>, bool),
+) -> Vec<(String, u128)> {
+    let (start, ticks) = (tokio::time::Instant::now(), |ticks| Duration::from_millis(10 * ticks));
+    let (reader, mut writer) = reflector::store();
+    requests.iter().for_each(|(_, name)| writer.apply_watcher_event(&Event::InitApply(config_map(name, "1"))));
+    writer.apply_watcher_event(&Event::InitDone);
+    let requests = stream::iter(requests).then(move |(at, name)| {
+        tokio::time::sleep_until(start + ticks(at)).map(move |()| ObjectRef::new(name).within("default"))
+    });
+    let (mut log, now) = (Vec::<(String, u128)>::new(), || start.elapsed().as_millis() / 10);
+    let reconcile = |object: Arc<ConfigMap>, _| {
+        let name = object.name_any();
+        let (length, requeue, fails) = plan(&name, log.iter().filter(|(earlier, _)| *earlier == name).count());
+        log.push((name, now()));
+        let action = requeue.map_or(Action::await_change(), |delay| Action::requeue(ticks(delay)));
+        tokio::time::sleep(ticks(length)).map(move |()| if fails { Err(Retry(action)) } else { Ok(action) })
+    };
+    let controller = controller::Controller::for_stream(stream::pending(), reader)
+        .reconcile_on(requests)
+        .with_config(config)
+        .graceful_shutdown_on(tokio::time::sleep(ticks(stop_at)));
+    controller.run(reconcile, |_, Retry(action), _| action.clone(), Arc::new(())).count().await;
+    log.push(("end".into(), now()));
+    log
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("retry")]
+struct Retry(Action);
+
+/// Seeded requests, lengths, requeues and failures, with or without a debounce, until a shutdown.
+pub async fn random_timeline(seed: u64) -> Vec<(String, u128)> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut requests: Vec<_> = (0..30).map(|_| (rng.u64(..100_000), ["a", "b", "c"][rng.usize(..3)])).collect();
+    requests.sort();
+    let config = controller::Config::default().debounce(Duration::from_secs(seed % 3 * 20));
+    let plan = |name: &str, number: usize| {
+        let mut rng = fastrand::Rng::with_seed(seed << 32 | u64::from(name.as_bytes()[0]) << 16 | number as u64);
+        (rng.u64(1..6_000), rng.bool().then(|| rng.u64(..12_000)), rng.bool())
+    };
+    timeline(config, requests, 90_000, plan).await
+}
+
+/// More requests than two reconciles at a time can serve, and a shutdown while some still wait.
+pub async fn limited_concurrency() -> Vec<(String, u128)> {
+    let requests = vec![(1, "a"), (2, "b"), (3, "c"), (4, "d"), (5, "c"), (6, "e"), (150, "a"), (160, "f"), (170, "g")];
+    let plan = |name: &str, _| (100, (name == "b").then_some(20), false);
+    timeline(controller::Config::default().concurrency(2), requests, 350, plan).await
+}

@@ -2,9 +2,9 @@
 
 use crate::runtime::{
     utils::{Backoff, StreamBackoff},
-    watcher::BACKOFF_RESET,
+    watcher::{self, BACKOFF_RESET},
 };
-use futures::{Stream, StreamExt, TryStream, stream};
+use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use std::{sync::Arc, task::Poll, time::Duration};
 use tokio::time::Instant;
@@ -13,16 +13,25 @@ use tokio::time::Instant;
 const MAX_REPLAY: usize = 1000;
 
 /// Merges the triggers. If the policy gives up on one, all end, rather than run on with a blind spot.
-pub(super) fn merge<S: TryStream>(
-    triggers: Vec<S>,
+pub(super) fn merge<T>(
+    triggers: Vec<impl Stream<Item = watcher::Result<T>>>,
     backoff: Box<dyn Backoff>,
-) -> impl Stream<Item = Result<S::Ok, S::Error>> {
+) -> impl Stream<Item = watcher::Result<T>> {
     let policy = Arc::new(Mutex::new(Policy { backoff, position: 0, has_given_up: false }));
     let paced = |trigger| {
-        Box::pin(StreamBackoff::new(trigger, Share { policy: policy.clone(), failures: 0, woke_at: Instant::now() }))
+        let share = Share { policy: policy.clone(), failures: 0, woke_at: Instant::now() };
+        Box::pin(StreamBackoff::new(StreamExt::map(trigger, excuse_bad_object), share).map(Result::flatten))
     };
     let mut merged = stream::select_all(triggers.into_iter().map(paced));
     stream::poll_fn(move |cx| if policy.lock().has_given_up { Poll::Ready(None) } else { merged.poll_next_unpin(cx) })
+}
+
+/// One object that does not decode is no reason to pause the watch of the others, so it passes as a good item.
+fn excuse_bad_object<T>(item: watcher::Result<T>) -> watcher::Result<watcher::Result<T>> {
+    match item {
+        Ok(_) | Err(watcher::Error::WatchFailed(kube_client::Error::SerdeError(_))) => Ok(item),
+        Err(error) => Err(error),
+    }
 }
 
 /// A controller is given one policy, which cannot be cloned. So it is wound to where each trigger stands.
@@ -64,7 +73,8 @@ impl Iterator for Share {
             self.reset();
         }
         let pause = self.policy.lock().pause_after(self.failures)?;
-        (self.failures, self.woke_at) = (self.failures + 1, crate::time::after(pause));
+        self.failures += 1;
+        self.woke_at = crate::time::after(pause);
         Some(pause)
     }
 }
