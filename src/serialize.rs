@@ -1,6 +1,7 @@
 //! Typed objects to JSON that is the same for equal objects, and the check that it gives them back.
 
 mod stable;
+mod string;
 
 use crate::{error::catch, object::decode_slice};
 use serde::{Serialize, de::DeserializeOwned};

@@ -1,9 +1,9 @@
 //! Deserializes straight from the stored form, so that what a type ignores is neither expanded nor parsed.
 //!
 //! Its answer is serde_json's, or none. Along the plain way, each visitor gets the very calls that serde_json would
-//! make, and serde_json itself reads every scalar but a plain string. At anything else the reader *gives up*, and the
-//! caller asks serde_json about the whole text. That includes every error, even one that the type swallows, since what
-//! follows an error depends on where the parser had got to.
+//! make, but for a hint of an array's length, and serde_json itself reads every scalar but a plain string. At anything
+//! else the reader *gives up*, and the caller asks serde_json about the whole text. That includes every error, even one
+//! that the type swallows, since what follows an error depends on where the parser had got to.
 
 use super::{
     Stored,
@@ -356,6 +356,18 @@ impl<'de> de::SeqAccess<'de> for Contents<'_, 'de> {
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         self.reader.has_item().then(|| self.reader.value(seed)).transpose()
+    }
+
+    /// Without it a `Vec` has room for four elements at least, which makes a decoded Pod a seventh larger than its
+    /// clone. It is known only if the rest of the array lies in the piece that is being read.
+    fn size_hint(&self) -> Option<usize> {
+        let (mut rest, mut count) = (self.reader.text, 0);
+        while *rest.first()? != b']' {
+            rest = rest.strip_prefix(b",").unwrap_or(rest);
+            rest = rest.get(json::value_end(rest)?..)?;
+            count += 1;
+        }
+        Some(count)
     }
 }
 

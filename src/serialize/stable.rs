@@ -4,7 +4,7 @@
 //! else keeps its order, since that may be part of its value. serde does not say which is which, so they are told apart
 //! by the name of their type. A miss costs memory, and never a value.
 
-use super::Serialized;
+use super::{Serialized, string::write_if_plain};
 use serde::{Serialize, Serializer, ser, ser::Error as _};
 use serde_json::{Error, Result};
 use std::any::type_name;
@@ -42,16 +42,8 @@ impl Writer {
         serde_json::to_writer(&mut self.out.json, &value)
     }
 
-    #[inline]
     fn string(&mut self, text: &str) -> Result<()> {
-        // Without an early exit, so that it is vectorised.
-        if text.bytes().fold(false, |found, byte| found | (byte == b'"') | (byte == b'\\') | (byte < b' ')) {
-            return self.scalar(text);
-        }
-        self.push(b'"');
-        self.out.json.extend_from_slice(text.as_bytes());
-        self.push(b'"');
-        Ok(())
+        if write_if_plain(&mut self.out.json, text.as_bytes()) { Ok(()) } else { self.scalar(text) }
     }
 
     /// A sum, so that it does not depend on the order of a hash map.

@@ -195,7 +195,7 @@ impl<'de> Visitor<'de> for &mut Walk {
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
-        self.note(("seq", elements.size_hint()));
+        self.note("seq");
         while self.goes_on() {
             let element = elements.next_element_seed(&mut *self);
             let Some(()) = self.forgive(element, Some(()))? else { break };
