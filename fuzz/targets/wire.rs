@@ -55,6 +55,11 @@ fn check_watch(body: &[u8], parts: &[Part], limit: usize) -> Option<()> {
         if raw.windows(10).any(|window| window == b"\n{\"type\":\"") || (raw.len() > limit && raw.contains(&b'\\')) {
             return None;
         }
+        // Once the server has ended a line, what is on the last and unfinished one may still be waiting for the newline.
+        let (before, after) = body.split_at(values.byte_offset());
+        if before.contains(&b'\n') && !after.contains(&b'\n') && !body.trim_ascii_end().ends_with(b"}") {
+            return None;
+        }
         let part = parts.next();
         match &*text(&event, &["type"]) {
             kind @ ("ADDED" | "MODIFIED" | "DELETED") => {

@@ -8,8 +8,13 @@ use kube_client::core::Status;
 /// Room for `{"type":…,"object":…}` around an object of the greatest size.
 const ENVELOPE: usize = 256;
 /// How API servers begin the events that are most of a stream.
-const USUAL_STARTS: [(&[u8], EventType); 2] =
-    [(br#"{"type":"MODIFIED","object":"#, EventType::Modified), (br#"{"type":"ADDED","object":"#, EventType::Added)];
+const USUAL_STARTS: [(&[u8], EventType); 3] = [
+    (br#"{"type":"MODIFIED","object":"#, EventType::Modified),
+    (br#"{"type":"ADDED","object":"#, EventType::Added),
+    (br#"{"type":"DELETED","object":"#, EventType::Deleted),
+];
+/// A longer line is left to the cutter, which enforces the size limit as the bytes come.
+const MAX_JOINED_LINE: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EventType {
@@ -32,6 +37,12 @@ pub(crate) struct WatchDecoder {
     trusts_lines: bool,
     /// The frame as it was before the last event, and where that event's object lay, if it was cut by its line.
     guess: Option<(Bytes, std::ops::Range<usize>)>,
+    /// The length of the last event that a newline followed. It is zero until the server has shown that it ends lines.
+    last_line_len: usize,
+    /// The start of a line that straddles frames, not yet scanned. Once whole, the line is read as a frame of its own.
+    open_line: Vec<u8>,
+    /// The rest of the frame in which such a line ended.
+    after_line: Bytes,
 }
 
 impl WatchDecoder {
@@ -42,6 +53,9 @@ impl WatchDecoder {
             is_cluster_scoped: false,
             trusts_lines: true,
             guess: None,
+            last_line_len: 0,
+            open_line: Vec::new(),
+            after_line: Bytes::new(),
         }
     }
 
@@ -51,32 +65,70 @@ impl WatchDecoder {
     }
 
     /// Takes the next frame, once [`Self::next`] has returned `None`.
-    pub fn push(&mut self, frame: Bytes) {
-        self.cutter.frame = frame;
+    pub fn push(&mut self, mut frame: Bytes) {
+        if self.open_line.is_empty() {
+            self.cutter.frame = frame;
+            return;
+        }
+        let end = memchr::memchr(b'\n', &frame).map(|newline| newline + 1);
+        self.open_line.extend_from_slice(&frame.split_to(end.unwrap_or(frame.len())));
+        if end.is_some() || !self.may_await_end_of(&self.open_line) {
+            self.cutter.frame = std::mem::take(&mut self.open_line).into();
+            // Even an empty slice would keep the network buffer from being reused.
+            self.after_line = if frame.is_empty() { Bytes::new() } else { frame };
+        }
     }
 
     /// How much has come of an event that is not complete.
     pub fn unfinished_len(&self) -> usize {
-        self.cutter.unfinished_len()
+        self.cutter.unfinished_len() + self.open_line.len()
     }
 
     /// The next event. The caller must validate its object or, failing that, call [`Self::recut`].
     pub fn next(&mut self) -> Result<Option<WatchPart>, Malformed> {
         self.guess = None;
+        loop {
+            let part = self.next_in_frame()?;
+            if part.is_some() || self.after_line.is_empty() {
+                return Ok(part);
+            }
+            let rest = std::mem::take(&mut self.after_line);
+            self.push(rest);
+        }
+    }
+
+    fn next_in_frame(&mut self) -> Result<Option<WatchPart>, Malformed> {
         if !self.cutter.is_mid_value() {
             match self.cutter.peek() {
                 None => return Ok(None),
                 Some(b'{') => {}
                 Some(_) => return Err(Malformed("a watch event is not a JSON object")),
             }
-            if let Some(event) = self.cut_by_line() {
-                return Ok(Some(event));
+            if self.trusts_lines {
+                match memchr::memchr(b'\n', &self.cutter.frame) {
+                    Some(newline) => {
+                        if let Some(event) = self.cut_by_line(newline) {
+                            return Ok(Some(event));
+                        }
+                    }
+                    None if self.may_await_end_of(&self.cutter.frame) => {
+                        let start = std::mem::take(&mut self.cutter.frame);
+                        self.open_line.reserve(self.last_line_len.max(start.len()).min(MAX_JOINED_LINE) * 5 / 4);
+                        self.open_line.extend_from_slice(&start);
+                        return Ok(None);
+                    }
+                    None => {}
+                }
             }
         }
         let searched = self.cutter.unfinished().len();
         match self.cutter.value()? {
             Some(cut) => {
-                self.trusts_lines &= matches!(self.cutter.frame.first(), None | Some(b'\n'));
+                match self.cutter.frame.first() {
+                    Some(b'\n') => self.last_line_len = cut.json.len(),
+                    Some(_) => self.trusts_lines = false,
+                    None => {}
+                }
                 self.open(&cut.json, cut.oversized).map(Some)
             }
             None if starts_another_event(self.cutter.unfinished(), searched) => {
@@ -98,10 +150,17 @@ impl WatchDecoder {
         }
     }
 
-    fn cut_by_line(&mut self) -> Option<WatchPart> {
+    /// Whether the start of a line may wait unscanned for its newline. It may not if it could end with a whole event,
+    /// since nothing more need come for a long time.
+    fn may_await_end_of(&self, line: &[u8]) -> bool {
+        self.last_line_len > 0
+            && line.len() <= MAX_JOINED_LINE.min(self.max_object)
+            && !line.trim_ascii_end().ends_with(b"}")
+    }
+
+    fn cut_by_line(&mut self, newline: usize) -> Option<WatchPart> {
         let frame = &mut self.cutter.frame;
-        let &(start, kind) = USUAL_STARTS.iter().find(|(start, _)| self.trusts_lines && frame.starts_with(start))?;
-        let newline = memchr::memchr(b'\n', frame)?;
+        let &(start, kind) = USUAL_STARTS.iter().find(|(start, _)| frame.starts_with(start))?;
         let object = start.len()..newline - 1;
         if !frame[..newline].ends_with(b"}}") || frame[object.start] != b'{' || object.len() > self.max_object {
             self.trusts_lines = false;
@@ -110,6 +169,7 @@ impl WatchDecoder {
         let item = Item::new(frame.slice(object.clone()), None, self.is_cluster_scoped);
         self.guess = Some((frame.clone(), object));
         frame.advance(newline + 1);
+        self.last_line_len = newline;
         Some(WatchPart::Event(kind, item))
     }
 

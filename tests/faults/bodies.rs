@@ -97,6 +97,25 @@ async fn a_line_may_hold_two_events_or_half_of_one() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_event_comes_as_soon_as_it_is_whole_wherever_frames_end() {
+    let [w, x, y, z] = ["w", "x", "y", "z"].map(|name| event("ADDED", &object(name, name, r#""data":{"a":"} "},"#)));
+    let halved = x.replace(r#""90"}}"#, "\"90\",\"a\":{}}\n}");
+    // The last event has no newline yet.
+    for middle in [format!("{x}{y}"), format!("{}{y}", x.trim()), halved + &y] {
+        let text = middle + z.trim();
+        for size in (1..text.len()).step_by(7) {
+            let rig = Rig::watching(Subject::Informer).await;
+            rig.send(w.clone()).await;
+            for frame in text.as_bytes().chunks(size) {
+                rig.server.on_watches(WatchAction::Send(frame.to_vec().into()));
+                pass(0.001).await;
+            }
+            assert_eq!((rig.names().concat(), rig.error_kinds()), ("abcwxyz".into(), vec![]), "frames of {size}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_event_that_lost_its_end_does_not_swallow_the_next() {
     let rig = Rig::watching(Subject::Informer).await;
     rig.send("{\"type\":\"ADDED\",\"object\":{\"metadata\":{\n").await;
