@@ -112,18 +112,20 @@ fn deployment_for(owner: &Foo, secret_version: &str) -> Value {
 /// The result of one reconcile, or an error of the controller's.
 pub type Outcome = Result<(ObjectRef<Foo>, Action), controller::Error<Error, watcher::Error>>;
 
-/// Runs for as long as it is polled. Once `stop` ends, it finishes the reconciles in progress and ends.
-pub fn operator(client: Client, stop: impl Future<Output = ()> + Send + Sync + 'static) -> impl Stream<Item = Outcome> {
+/// Runs for as long as it is polled. `with_stop` sets what shuts it down, so that a test need not handle signals.
+pub fn operator(
+    client: Client,
+    with_stop: impl FnOnce(Controller<Foo>) -> Controller<Foo>,
+) -> impl Stream<Item = Outcome> {
     let client = track_writes(client);
     let deployments = Informer::builder(Api::all(client.clone())).index("owner", Index::owner()).spawn();
     let secrets = Informer::builder(Api::all(client.clone())).spawn();
     let context = Context { client: client.clone(), deployments: deployments.store(), secrets: secrets.store() };
-    Controller::new(Api::<Foo>::all(client), watcher::Config::default())
+    with_stop(Controller::new(Api::<Foo>::all(client), watcher::Config::default()))
         .name("foo")
         .owns_informer(&deployments)
         .watches_named(&secrets, |owner| [owner.spec.secret_name.clone()])
         .with_config(Config::default().concurrency(4))
-        .graceful_shutdown_on(stop)
         .run(reconcile, backoff(Duration::from_millis(100), Duration::from_secs(300)), Arc::new(context))
 }
 
@@ -134,7 +136,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("{}", serde_json::to_string_pretty(&Foo::crd())?);
         return Ok(());
     }
-    let outcomes = operator(Client::try_default().await?, async { _ = tokio::signal::ctrl_c().await });
+    let outcomes = operator(Client::try_default().await?, Controller::shutdown_on_signal);
     outcomes.for_each(async |outcome| _ = outcome.inspect_err(|error| tracing::warn!(%error))).await;
     Ok(())
 }
@@ -147,7 +149,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_pods_wait_for_their_secret_and_restart_when_it_changes() -> Result<(), Error> {
         let server = ApiServer::new();
-        let mut controller = Box::pin(operator(server.client(), std::future::pending()));
+        let mut controller = Box::pin(operator(server.client(), std::convert::identity));
         let mut shop = Foo::new("shop", FooSpec { replicas: 2, secret_name: "login".into() });
         shop.metadata.namespace = Some("default".into());
         server.create(&shop)?;

@@ -43,7 +43,8 @@ async fn story(client: Client) {
     foos.wait_for_sync_within(PATIENCE).await.unwrap();
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let secret_api = Api::<Secret>::namespaced(client.clone(), "default");
-    let controller = tokio::spawn(example::operator(client, async { _ = stopped.await }).count());
+    let outcomes = example::operator(client, |controller| controller.graceful_shutdown_on(async { _ = stopped.await }));
+    let controller = tokio::spawn(outcomes.count());
     let (post, params, mut events) = (Default::default(), Default::default(), deployments.subscribe());
     let mut next_child = async || loop {
         let event = tokio::time::timeout(PATIENCE, events.next()).await.unwrap().unwrap();

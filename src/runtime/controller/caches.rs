@@ -26,7 +26,7 @@ pub(super) struct Caches {
 pub(super) struct Mirrored {
     pub hub: Arc<Hub>,
     pub location: Location,
-    /// The selectors and the shard. They are unknown for a store that the user fills.
+    /// The selectors and the shard. They are unknown for a store that the user fills, or that follows a set.
     pub options: Option<WatchOptions>,
 }
 

@@ -270,8 +270,9 @@ where
     /// The controller [waits](Self::for_informer) for the sync.
     ///
     /// `names` gives the names that one object has. A name is in the object's own namespace, unless `Other` is
-    /// cluster-scoped or it is written as `namespace/name`. They are kept in an [index](crate::runtime::reflector::Store::index) of the store, so
-    /// an event costs what it finds. The price is one more decode of each version of each object.
+    /// cluster-scoped or the name is written as `namespace/name`. The names are kept in an
+    /// [index](crate::runtime::reflector::Store::index) of the store, so an event scans nothing. The price is one more
+    /// decode of each version of each object.
     ///
     /// ```
     /// # use {k8s_openapi::api::{core::v1::Secret, networking::v1::Ingress}, kube::Api};

@@ -33,6 +33,11 @@ pub fn server_with(count: usize) -> ApiServer {
     server
 }
 
+#[allow(dead_code, reason = "`tests/ported` has only this file")]
+pub fn maps(server: &ApiServer) -> Controller<ConfigMap> {
+    Controller::new(Api::all(server.client()), Default::default())
+}
+
 pub fn child_of<K: Resource<DynamicType = ()>>(owner: &str) -> Secret {
     let owner = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "name": owner, "uid": "1"});
     let metadata = json!({"name": "child", "namespace": "default", "ownerReferences": [owner]});

@@ -1,6 +1,9 @@
 //! What follows from a reconcile's result: its retry, its metrics, and whether a test finds the controller idle.
 
-use super::{config_map, controller::server_with};
+use super::{
+    config_map,
+    controller::{maps, server_with},
+};
 use crate::recorder::Recorder;
 use futures::{StreamExt, future};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -8,19 +11,15 @@ use kube::{Api, ResourceExt};
 use kube_informer::{
     Informer,
     runtime::{
-        Config, Controller,
+        Config,
         controller::{Action, backoff},
     },
-    testing::{ApiServer, Fault, fixture::run_until_idle},
+    testing::{Fault, fixture::run_until_idle},
 };
 use std::{io, pin::pin, sync::Arc, time::Duration};
 use tokio::time::{Instant, advance, sleep};
 
 const SECOND: Duration = Duration::from_secs(1);
-
-fn maps(server: &ApiServer) -> Controller<ConfigMap> {
-    Controller::new(Api::all(server.client()), Default::default())
-}
 
 #[tokio::test(start_paused = true)]
 async fn each_object_backs_off_by_itself_and_starts_over_after_a_success() {

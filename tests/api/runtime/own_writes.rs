@@ -1,6 +1,9 @@
 //! A reconcile never runs on a cache that lacks what the one before it wrote.
 
-use super::{Warnings, config_map, controller::server_with};
+use super::{
+    Warnings, config_map,
+    controller::{maps, server_with},
+};
 use crate::late_watches;
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
@@ -53,6 +56,13 @@ fn create() -> Write {
     write!(api => api.create(&Default::default(), &secret(json!({"name": "new"}))))
 }
 
+fn relabel() -> Write {
+    |client| {
+        let api = Api::<ConfigMap>::namespaced(client, "default");
+        async move { api.patch("0", &Default::default(), &patch(json!({"labels": null}))).await.map(drop) }.boxed()
+    }
+}
+
 /// A server with one ConfigMap, and with the Secrets `plain`, `held` by a finalizer, and `leaving`, which is being deleted.
 fn scene() -> ApiServer {
     let server = server_with(1);
@@ -81,10 +91,6 @@ async fn wait_after(controller: Controller<ConfigMap>, client: Client, write: Wr
     let times = outcomes.filter(|outcome| std::future::ready(is_reconcile(outcome))).map(|_| Instant::now());
     let times: Vec<_> = times.take(2).collect().await;
     (times[1] - times[0]).as_secs()
-}
-
-fn maps(server: &ApiServer) -> Controller<ConfigMap> {
-    Controller::new(Api::all(server.client()), Default::default())
 }
 
 fn late_secrets(server: &ApiServer) -> InformerBuilder<Secret> {
@@ -141,6 +147,16 @@ async fn a_write_that_no_cache_will_see_holds_nothing_up() {
     };
     assert_eq!(wait_with(other_shard, create()).await, 0);
 
+    let of_metadata =
+        write!(api => api.patch_metadata("plain", &Default::default(), &patch(json!({"labels": {"a": "b"}}))));
+    for (selector, expected) in [("type!=release", 0), ("type!=tls", 2)] {
+        let server = scene();
+        let plain = server.get::<Secret>(Some("default"), "plain").unwrap().unwrap();
+        server.apply(&Secret { type_: Some("release".into()), ..plain }).unwrap();
+        let controller = maps(&server).owns_informer(&late_secrets(&server).fields(selector).spawn());
+        assert_eq!(wait_after(controller, server.client(), of_metadata).await, expected, "{selector}");
+    }
+
     let unchanged = write!(api => api.patch("plain", &Default::default(), &patch(json!({}))));
     let failed = write!(api => api.delete("absent", &Default::default()));
     let of_other_kind: Write = |client| {
@@ -193,10 +209,7 @@ async fn dry_runs_and_the_answers_that_are_not_the_object_are_understood() {
 
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_cache_is_waited_for() {
-    let relabel: Write = |client| {
-        let api = Api::<ConfigMap>::namespaced(client, "default");
-        async move { api.patch("0", &Default::default(), &patch(json!({"labels": null}))).await.map(drop) }.boxed()
-    };
+    let relabel = relabel();
     for way in 0..7 {
         let server = scene();
         let late = late_watches::client(server.client(), LAG);
@@ -223,6 +236,27 @@ async fn every_kind_of_cache_is_waited_for() {
         factory.start();
         assert_eq!(wait_after(controller, server.client(), write).await, 2, "way {way}");
     }
+}
+
+/// The store over a set is filled in this way too, by a watch for each namespace.
+#[tokio::test(start_paused = true)]
+async fn a_later_change_from_another_watch_does_not_stand_for_a_write() {
+    let (server, (reader, mut writer)) = (scene(), reflector::store());
+    let current = |name| server.get::<ConfigMap>(Some("default"), name).unwrap().unwrap();
+    writer.apply_watcher_event(&watcher::Event::InitApply(current("0")));
+    writer.apply_watcher_event(&watcher::Event::InitDone);
+    let requests = futures::stream::iter([Ok(current("0"))]).chain(futures::stream::pending());
+    let fill = async {
+        sleep(11 * SECOND).await;
+        server.apply(&config_map("later", "1")).unwrap();
+        writer.apply_watcher_event(&watcher::Event::Apply(current("later")));
+        sleep(3 * SECOND).await;
+        writer.apply_watcher_event(&watcher::Event::Apply(current("0")));
+    };
+    assert_eq!(
+        tokio::join!(wait_after(Controller::for_stream(requests, reader), server.client(), relabel()), fill).0,
+        4
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -120,6 +120,16 @@ async fn while_the_server_answers_nothing_is_reconciled_from_a_file() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_resumes_from_a_file_must_catch_up_first() {
+    let (server, folder) = with_outdated_file(true).await;
+    let late = Api::<ConfigMap>::all(crate::late_watches::client(server.client(), 2 * SECOND));
+    let maps = Informer::builder(late).watch(|watch| watch.metered(true));
+    let maps = maps.cache_file(CacheFile::in_folder(folder.path(), "1")).spawn();
+    let mut names = names(Controller::for_informer(&maps)).filter(|name| future::ready(!name.starts_with("no ")));
+    assert_eq!(during(600, &mut names).await, ["1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_offline_start_reconciles_what_the_file_has() {
     for (outage, within) in
         [(Fault::refuse_connection(), 7), (Fault::status(502, "BadGateway"), 40), (Fault::hang(), 40)]

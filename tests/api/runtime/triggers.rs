@@ -2,7 +2,7 @@
 
 use super::{
     Counted, DECODES, Strict, Warnings, config_map,
-    controller::{child_of, names, reconciled, server_with},
+    controller::{child_of, maps, names, reconciled, server_with},
 };
 use futures::{Stream, StreamExt, channel::mpsc, future, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
@@ -23,10 +23,6 @@ use tokio::time::sleep;
 
 const SECOND: Duration = Duration::from_secs(1);
 const NOTHING: [&str; 0] = [];
-
-fn maps(server: &ApiServer) -> Controller<ConfigMap> {
-    Controller::new(Api::all(server.client()), Default::default())
-}
 
 fn secrets(server: &ApiServer) -> Api<Secret> {
     Api::all(server.client())
@@ -64,13 +60,22 @@ async fn a_delete_in_any_outage_reaches_the_owner_and_the_mapper() {
         (Fault::empty().on(RequestKind::Watch).times(3), false),
     ];
     for (case, (outage, is_history_lost)) in outages.into_iter().enumerate() {
-        for (is_owned, expected) in [(true, "0"), (false, "1")] {
+        for (way, expected) in ["0", "1", "0", "1", "0", "1"].into_iter().enumerate() {
             let (server, kind) = (server_with(2), ApiResource::erase::<Secret>(&()));
             server.apply(&Secret { type_: Some("1".into()), ..child_of::<ConfigMap>("0") }).unwrap();
-            let mut names = names(match is_owned {
-                true => maps(&server).owns(secrets(&server), Default::default()),
-                false => maps(&server).watches(secrets(&server), Default::default(), named_by_type),
+            let factory = InformerFactory::new(server.client());
+            let set = || factory.informer_set(&Collection::<Secret>::new().namespaces(["default"])).unwrap();
+            let mut names = names(match way {
+                0 => maps(&server).owns(secrets(&server), Default::default()),
+                1 => maps(&server).watches(secrets(&server), Default::default(), named_by_type),
+                2 => maps(&server).owns_informer(&factory.informer::<Secret>().unwrap()),
+                3 => maps(&server).watches_informer(&set(), |secret| named_by_type(secret.decode().unwrap())),
+                4 => maps(&server)
+                    .owns(secrets(&server), Default::default())
+                    .trigger_options(ListenerOptions::<Secret>::new().only(Paths::new(["/data"]).unwrap())),
+                _ => maps(&server).watches_named(&set(), |map| (map.name_any() == "1").then(|| "child".into())),
             });
+            factory.start();
             reconciled(&mut names).await;
             server.inject(outage.clone().for_resource(&kind));
             server.on_watches_of(&kind, WatchAction::Close);
@@ -83,7 +88,7 @@ async fn a_delete_in_any_outage_reaches_the_owner_and_the_mapper() {
                     server.compact();
                 }
             };
-            assert_eq!(future::join(within_an_hour(&mut names), delete).await.0, [expected], "case {case}");
+            assert_eq!(future::join(within_an_hour(&mut names), delete).await.0, [expected], "case {case}, way {way}");
         }
     }
 }

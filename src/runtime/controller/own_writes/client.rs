@@ -20,8 +20,10 @@ use kube_client::{Client, client::Body};
 /// # Ok(()) }
 /// ```
 ///
-/// A write that lies outside a cache's resource, namespace, selectors or shard does not wait for that cache. A wait is
-/// logged after 10 s, and given up with a warning after five minutes.
+/// The caches are the controller's store, its own watches, and the informers and sets that it was given. A store behind
+/// `owns_stream` or `watches_stream` is unknown to the controller, and is not waited for. Nor is a cache whose
+/// resource, namespace, selectors or shard leave the write out. A wait is logged after 10 s, and given up with a
+/// warning after five minutes.
 ///
 /// Some writes are not noted: one from a task that the reconcile spawns, one that fails or whose answer is lost, and
 /// an eviction or a binding, whose answer names no object. Wrap only a client of the cluster that the caches mirror.

@@ -1,12 +1,13 @@
 //! What one cache must show before it counts as having one write.
 
 use crate::{
+    WatchOptions,
     informer::is_lingering,
     listener::Hub,
     object::Field,
     runtime::controller::caches::Mirrored,
     store::Key,
-    wire::{Head, compare_versions},
+    wire::{Head, compare_versions, field_terms},
 };
 use std::{cmp::Ordering, sync::Arc};
 
@@ -34,6 +35,8 @@ pub(super) struct Expectation {
     fate: Fate,
     /// The store is known to receive this version. If not, the write matters only while it has an older one.
     is_selected: bool,
+    /// One watch fills the store, so the store's version proves that every earlier change has arrived.
+    is_filled_in_order: bool,
 }
 
 impl Expectation {
@@ -69,8 +72,12 @@ impl Expectation {
         };
         let written = Head::read(&object.to_json());
         let is_selected = store.options.as_ref().is_some_and(|options| {
-            // The answer of `/scale` has its object's identity and version, but neither its labels nor its fields.
-            let is_unknown = written.kind() == "Scale" && !(options.labels.is_empty() && options.fields.is_empty());
+            // Some answers have the object's identity and version, but not what a selector reads.
+            let is_unknown = match written.kind() {
+                "Scale" => !options.labels.is_empty() || selects_on_contents(options),
+                "PartialObjectMetadata" => selects_on_contents(options),
+                _ => false,
+            };
             !is_unknown && !options.leaves_out(&written, object, true)
         });
         Self::new(written, fate, is_selected, store)
@@ -85,6 +92,7 @@ impl Expectation {
             written,
             fate,
             is_selected,
+            is_filled_in_order: store.options.is_some(),
         })
     }
 
@@ -105,11 +113,16 @@ impl Expectation {
         let (cache, written) = (&self.hub.cache, self.written.version());
         let cached = cache.get_by_identity(&self.written);
         let cached_order = cached.as_ref().and_then(|cached| compare_versions(cached.version(), written));
+        let has_store_passed = match self.is_filled_in_order {
+            true => compare_versions(&cache.version(), written).is_some_and(Ordering::is_ge),
+            // The stream that fills the store may strip versions.
+            false => cached_order.is_none(),
+        };
         // A version that is not a number has no order, and cannot be waited for.
         let has_arrived = compare_versions(written, written).is_none()
             || (cached.is_none() && !self.is_selected)
             || cached_order.is_some_and(Ordering::is_ge)
-            || compare_versions(&cache.version(), written).is_some_and(Ordering::is_ge);
+            || has_store_passed;
         has_arrived
             && match self.fate {
                 Fate::Stored => true,
@@ -117,4 +130,8 @@ impl Expectation {
                 Fate::Superseded => cached_order.is_none_or(Ordering::is_gt),
             }
     }
+}
+
+fn selects_on_contents(options: &WatchOptions) -> bool {
+    field_terms(&options.fields).any(|term| !term.field.starts_with("metadata."))
 }
