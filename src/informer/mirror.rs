@@ -71,7 +71,7 @@ impl Mirror {
                     let _stopwatch = is_change.then(|| self.stopwatch(reading_time));
                     self.apply(step);
                     if is_change {
-                        self.confirm(true);
+                        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(true, false));
                     }
                 }
             }
@@ -99,7 +99,7 @@ impl Mirror {
 
     /// Notes that the cache is in step with the server.
     fn confirm(&self, is_change: bool) {
-        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(is_change));
+        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(is_change, true));
     }
 
     pub async fn free_garbage(&mut self) {
@@ -175,8 +175,9 @@ impl Mirror {
             Notice::SnapshotEnd { .. } => unreachable!("a commit takes turns, so it is not made here"),
             Notice::Bookmark { version } => self.move_on_to(&version),
             Notice::Watching => {
-                // The watch before it ran to its end, so nothing has been missed.
-                if self.monitor.state() == State::Current {
+                // The watch before it ran to its end, or one that resumed from the file has caught up.
+                let is_resumed = self.keeper.as_ref().is_some_and(|keeper| keeper.disk_age().is_some());
+                if self.monitor.state() == State::Current || is_resumed {
                     self.confirm(false);
                 }
                 self.monitor.note_current();
@@ -198,7 +199,7 @@ impl Mirror {
 
     fn move_on_to(&mut self, version: &str) {
         self.publisher.writer().set_version(version);
-        self.confirm(false);
+        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(false, false));
     }
 
     pub fn abandon_snapshot(&mut self) {

@@ -172,13 +172,14 @@ impl Keeper {
         wall_clock().checked_sub(Duration::from_millis((*self.listed_millis.lock())?))
     }
 
-    /// Call it after applying anything that shows the cache to be in step with the server.
-    pub fn note_confirmed(&self, is_change: bool) {
+    /// Call it after applying anything from the server. Data from the file stays that until it `is_caught_up`.
+    pub fn note_confirmed(&self, is_change: bool, is_caught_up: bool) {
         if let Some(data) = &mut *self.data.lock() {
             if data.is_from_disk {
                 *self.inherited.lock() = None;
             }
-            *data = Data::fresh(data.changes + u64::from(is_change));
+            let changes = data.changes + u64::from(is_change);
+            *data = if data.is_from_disk && !is_caught_up { Data { changes, ..*data } } else { Data::fresh(changes) };
         }
     }
 

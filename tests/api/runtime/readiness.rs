@@ -10,7 +10,7 @@ use kube::{Api, core::ApiResource};
 use kube_informer::{
     CacheFile, Collection, Informer, InformerBuilder, InformerFactory,
     runtime::{Controller, reflector::ObjectRef},
-    testing::{ApiServer, Fault},
+    testing::{ApiServer, BodyEnd, Fault, RequestKind},
 };
 use std::{path::Path, time::Duration};
 use tokio::time::{Instant, sleep};
@@ -121,12 +121,15 @@ async fn while_the_server_answers_nothing_is_reconciled_from_a_file() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_that_resumes_from_a_file_must_catch_up_first() {
-    let (server, folder) = with_outdated_file(true).await;
-    let late = Api::<ConfigMap>::all(crate::late_watches::client(server.client(), 2 * SECOND));
-    let maps = Informer::builder(late).watch(|watch| watch.metered(true));
-    let maps = maps.cache_file(CacheFile::in_folder(folder.path(), "1")).spawn();
-    let mut names = names(Controller::for_informer(&maps)).filter(|name| future::ready(!name.starts_with("no ")));
-    assert_eq!(during(600, &mut names).await, ["1"]);
+    // Some of these cuts fall after the event that proves the file's history, and before the delete.
+    for length in (0..1000).step_by(100) {
+        let (server, folder) = with_outdated_file(true).await;
+        server.inject(Fault::after_bytes(length, BodyEnd::Cut).on(RequestKind::Watch));
+        server.inject(Fault::none().delayed(2 * SECOND).on(RequestKind::Watch));
+        let names = names(Controller::for_informer(&with_file(&server, folder.path(), true).spawn()));
+        let mut names = names.filter(|name| future::ready(!name.starts_with("no ")));
+        assert_eq!(during(60, &mut names).await, ["1"], "cut after {length} bytes");
+    }
 }
 
 #[tokio::test(start_paused = true)]
