@@ -33,6 +33,7 @@
 //! | Skip updates that do not matter | [`ListenerOptions`], [`Paths`] |
 //! | Start with no server | [`CacheFile`] |
 //! | Split a collection among replicas | [`Shard`] |
+//! | Find out why a process grows | [`report`] |
 //! | Mirror into storage of your own | [`reflector`] |
 //!
 //! The package's `docs` folder has the manual.
@@ -69,6 +70,7 @@ mod object;
 mod origin;
 mod persistence;
 pub mod reflector;
+pub mod report;
 #[cfg(feature = "runtime")]
 pub mod runtime;
 mod serialize;
@@ -99,10 +101,14 @@ pub use store::{
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/agent.md")]
+    mod agent {}
     #[doc = include_str!("../docs/client-go.md")]
     mod client_go {}
     #[doc = include_str!("../docs/factory.md")]
     mod factory {}
+    #[doc = include_str!("../docs/growing.md")]
+    mod growing {}
     #[doc = include_str!("../docs/informers.md")]
     mod informers {}
     #[doc = include_str!("../docs/metrics.md")]

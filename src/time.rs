@@ -30,3 +30,24 @@ pub(crate) fn within_budget<T>(cx: &mut Context<'_>, poll: impl FnOnce(&mut Cont
     budget.made_progress();
     Poll::Ready(item)
 }
+
+/// Spaces the repeats of a warning ever further apart, up to a day.
+#[derive(Default)]
+pub(crate) struct Reminder {
+    /// When the warning was last given, and how long it must now wait.
+    last: Option<(Instant, Duration)>,
+}
+
+impl Reminder {
+    const FIRST_PAUSE: Duration = Duration::from_secs(300);
+    const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.last.is_none_or(|(at, pause)| now >= at + pause)
+    }
+
+    pub fn note_given(&mut self, now: Instant) {
+        let pause = self.last.map_or(Self::FIRST_PAUSE, |(_, pause)| (4 * pause).min(Self::LONGEST_PAUSE));
+        self.last = Some((now, pause));
+    }
+}

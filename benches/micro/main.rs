@@ -11,6 +11,7 @@ mod objects;
 #[path = "../../examples/common/process.rs"]
 mod process;
 mod reads;
+mod report;
 mod views;
 
 use criterion::Criterion;
@@ -58,5 +59,6 @@ fn main() {
     delivery::all(&mut criterion);
     reads::all(&mut criterion);
     views::all(&mut criterion);
+    report::all(&mut criterion);
     criterion.final_summary();
 }

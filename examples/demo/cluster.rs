@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    follower::Follower,
+    follower::{Follower, listen},
     heap,
     resolve::{Found, resolve},
     screen::{BOLD, GREEN, Screen, number, size},
@@ -61,14 +61,14 @@ pub async fn run(screen: &mut Screen, resource: &str) -> Result<()> {
         .unwrap_or_else(|_| Err(format!("no answer within {DISCOVERY_PATIENCE:?}").into()))
         .map_err(|error| format!("{url}: {error}"))?;
     screen.say(screen.paint(BOLD, format!("Watching {name} at {url}, read-only")))?;
-    screen.say("One listener is healthy and one stops reading. \"Cached\" is the objects and their")?;
-    screen.say("dictionary. \"Heap\" adds tables, listeners, connection and this demo's notes.\n")?;
+    screen.say("One listener is healthy and one stops reading. \"Cached\" is the total of the")?;
+    screen.say("informer's report. \"Heap\" adds the connection and this demo's notes.\n")?;
 
     let idle = heap::live();
     let informer = Informer::builder(api).on_error(|error| eprintln!("{error}")).spawn();
     informer.wait_for_sync_within(SYNC_PATIENCE).await?;
     let (store, synced) = (informer.store(), informer.stats());
-    let (mut healthy_events, mut stalled_events) = (informer.subscribe(), informer.subscribe());
+    let (mut healthy_events, mut stalled_events) = (listen(&informer, "healthy"), listen(&informer, "stalled"));
     let [mut healthy, mut stalled] = [(); 2].map(|()| Follower::with_capacity(store.len()));
     stalled.take_initial(&mut stalled_events).await;
 
@@ -90,6 +90,7 @@ pub async fn run(screen: &mut Screen, resource: &str) -> Result<()> {
         ))?;
     }
 
+    screen.say(format!("\n{}", informer.report().with_paths().await))?;
     let health = informer.health();
     informer.shutdown().await;
     healthy.drain(&mut healthy_events);

@@ -1,7 +1,7 @@
 //! What a listener believes, built from its events alone.
 
 use futures::StreamExt;
-use kube_informer::{Event, Listener, Object, Store};
+use kube_informer::{Event, Informer, Listener, ListenerOptions, Object, Store};
 use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
@@ -18,6 +18,10 @@ pub struct Follower {
     pub missed: u64,
     /// Events that did not follow from the ones before.
     contradictions: u64,
+}
+
+pub fn listen<K>(informer: &Informer<K>, name: &str) -> Listener<K> {
+    informer.subscribe_with(ListenerOptions::new().name(name))
 }
 
 fn hash(value: impl Hash) -> u64 {

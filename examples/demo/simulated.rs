@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    follower::Follower,
+    follower::{Follower, listen},
     heap,
     screen::{BOLD, GREEN, RED, Screen, bar, number, size},
 };
@@ -84,7 +84,7 @@ pub async fn run(screen: &mut Screen) -> Result<()> {
     let (idle, start) = (heap::live(), Instant::now());
     let informer = Informer::builder(Api::<Node>::all(client)).on_error(|error| eprintln!("{error}")).spawn();
     informer.wait_for_sync_within(PATIENCE).await?;
-    let (mut healthy_events, mut stalled_events) = (informer.subscribe(), informer.subscribe());
+    let (mut healthy_events, mut stalled_events) = (listen(&informer, "healthy"), listen(&informer, "stalled"));
     healthy.take_initial(&mut healthy_events).await;
     stalled.take_initial(&mut stalled_events).await;
     let used = || (heap::live() - idle) as f64;
@@ -99,7 +99,7 @@ pub async fn run(screen: &mut Screen) -> Result<()> {
     screen.say(screen.paint(BOLD, " time  changes      heap   stalled listener   an unbounded queue would hold"))?;
     let full_bar = json / NODES as f64 * (STALLED_ROWS * CHANGES_PER_ROW) as f64;
     let (mut peak, mut halfway, mut last_stalled, mut backlog) = (synced, synced, synced, String::new());
-    let mut catch_up = 0;
+    let (mut catch_up, mut report) = (0, informer.report());
     for row in 1..=STALLED_ROWS + READING_ROWS {
         let due = Instant::now() + ROW;
         heap::take_peak();
@@ -130,6 +130,7 @@ pub async fn run(screen: &mut Screen) -> Result<()> {
             halfway = used();
         } else if row == STALLED_ROWS {
             (last_stalled, backlog) = (used(), format!("{changes} events, {} of JSON", size(unbounded)));
+            report = informer.report();
             stalled.drain(&mut stalled_events);
             catch_up = stalled.changes;
             let note =
@@ -139,6 +140,8 @@ pub async fn run(screen: &mut Screen) -> Result<()> {
     }
 
     let (recovered, store) = (used(), informer.store());
+    screen.say(screen.paint(BOLD, "\nThe informer's report at the end of the stall"))?;
+    screen.say(report.with_paths().await.to_string())?;
     screen.say(format!("\nAn unbounded queue would have held {backlog}.\n"))?;
     screen.check(
         peak <= MAX_STALLED_GROWTH * synced && last_stalled <= MAX_LATE_GROWTH * halfway,

@@ -8,6 +8,7 @@ use crate::{
     error::Error,
     informer::{Health, Informer},
     persistence,
+    report::{Report, Section},
 };
 use futures::Stream;
 use kube_client::{Client, Resource};
@@ -102,7 +103,7 @@ impl InformerFactory {
         Ok(self.request(collection, parts)?[0].handle(Asker::Request))
     }
 
-    /// The informers of all the namespaces of a collection, behind one view. Each is shared as in
+    /// The informers of all the namespaces of a collection, as one set. Each is shared as in
     /// [`informer_for`](Self::informer_for).
     ///
     /// # Errors
@@ -206,6 +207,14 @@ impl InformerFactory {
     /// The stream ends when the factory is shut down, or dropped with all its sets.
     pub fn health_changes(&self) -> impl Stream<Item = Vec<(String, Health)>> + Send + Unpin + use<> {
         self.group().roll.health_changes()
+    }
+
+    /// What the memory of all its informers and [attached](Self::attach) queues goes to, and who is behind.
+    pub fn report(&self) -> Report {
+        let queues = self.group().state.lock().live_queues();
+        let members = self.group().members();
+        let of_queues = queues.iter().map(|queue| Section::of_queue(&**queue));
+        Report::new(members.iter().map(|member| Section::of_cache(&member.hub)).chain(of_queues))
     }
 
     /// Calls [`Informer::retry_now`] on every informer.

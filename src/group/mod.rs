@@ -71,6 +71,12 @@ struct State {
     is_halting: bool,
 }
 
+impl State {
+    fn live_queues(&self) -> Vec<Arc<dyn Drain>> {
+        self.queues.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
 /// Requests with the same identity share an informer.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Identity {

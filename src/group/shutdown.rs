@@ -10,13 +10,7 @@ use crate::{
     workqueue::{Drain, WorkQueue},
 };
 use futures::{FutureExt, future};
-use std::{
-    fmt,
-    hash::Hash,
-    pin::pin,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{fmt, hash::Hash, pin::pin, sync::Arc, time::Duration};
 
 impl InformerFactory {
     /// Makes [`shutdown`](Self::shutdown) drain this queue, and
@@ -128,15 +122,14 @@ impl Group {
     fn advance_to(&self, phase: Phase) -> Vec<Arc<dyn Drain>> {
         let mut state = self.state.lock();
         state.phase = state.phase.max(phase);
-        state.queues.iter().filter_map(Weak::upgrade).collect()
+        state.live_queues()
     }
 
     fn cut_off(&self) -> Vec<String> {
         let phase = self.state.lock().phase;
         let mut stuck = self.jobs.abort(if phase == Phase::Closed { Role::Upkeep } else { Role::Handler });
         for queue in self.advance_to(Phase::Draining) {
-            let name = queue.name().map_or("an unnamed queue".into(), |name| format!("the queue {name:?}"));
-            let keys = queue.in_progress();
+            let (name, keys) = (queue.label(), queue.in_progress());
             if !keys.is_empty() {
                 stuck.push(format!("{name} (in progress: {})", abridge(keys)));
             } else if phase >= Phase::Draining && queue.clone().drained().now_or_never().is_none() {

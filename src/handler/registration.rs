@@ -7,7 +7,7 @@ use crate::{
         Informer, Monitor,
         jobs::{Job, Jobs, Role},
     },
-    listener::{Event, Listener, ListenerOptions},
+    listener::{Consumer, Event, Listener, ListenerOptions, Reader},
     object::Object,
 };
 use futures::{FutureExt, Stream, StreamExt, future::BoxFuture};
@@ -28,7 +28,6 @@ pub(crate) type Flush = Box<dyn Fn() -> BoxFuture<'static, Result<(), Error>> + 
 
 /// The informer or the set that a handler runs for.
 pub(crate) struct Venue<'a> {
-    pub label: &'a str,
     pub monitor: &'a Arc<Monitor>,
     pub jobs: &'a Arc<Jobs>,
     pub role: Role,
@@ -39,7 +38,7 @@ pub(crate) struct Venue<'a> {
 /// Fields drop in order, so the callbacks are gone before anyone is told that the handler has ended.
 struct Runner<K> {
     handler: EventHandler<K>,
-    name: String,
+    consumer: Arc<Consumer>,
     monitor: Arc<Monitor>,
     synced: watch::Sender<Option<Result<(), Error>>>,
     _job: Job,
@@ -56,11 +55,13 @@ impl<K: 'static> Informer<K> {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[track_caller]
     pub fn add_event_handler(&self, handler: EventHandler<K>) -> Result<Registration, Error> {
         self.register(handler, Role::Handler, |listener| listener)
     }
 
     /// Runs a handler on a stream that the caller makes of its listener.
+    #[track_caller]
     pub(crate) fn register<S: Stream<Item = Event<K>> + Send + 'static>(
         &self,
         handler: EventHandler<K>,
@@ -70,7 +71,7 @@ impl<K: 'static> Informer<K> {
         let shared = self.shared();
         handler.needs.check(shared)?;
         let end = if role == Role::Handler { &shared.jobs.dismissed } else { &shared.stopping };
-        let venue = Venue { label: shared.label(), monitor: &shared.monitor, jobs: &shared.jobs, role, end };
+        let venue = Venue { monitor: &shared.monitor, jobs: &shared.jobs, role, end };
         handler.register(&venue, |options| {
             let listener = self.subscribe_with(options);
             let progress = listener.progress();
@@ -85,24 +86,22 @@ impl<K: 'static> Informer<K> {
 
 impl<K: 'static> EventHandler<K> {
     /// `open` gets the handler's options, and gives its events.
+    #[track_caller]
     pub(crate) fn register<S: Stream<Item = Message<K>> + Send + 'static>(
-        self,
+        mut self,
         venue: &Venue<'_>,
         open: impl FnOnce(ListenerOptions<K>) -> (S, Flush),
     ) -> Result<Registration, Error> {
-        let name = match &self.options.name {
-            Some(name) => format!("the handler {name:?}"),
-            None => format!("a handler of {}", venue.label),
-        };
+        let consumer = self.options.consumer(Reader::Handler);
         // Counted before the check, so that a shutdown either waits for this handler or makes it fail.
         let abort = CancellationToken::new();
-        let _job = venue.jobs.begin(venue.role, &name, &abort);
+        let _job = venue.jobs.begin(venue.role, &consumer.to_string(), &abort);
         if venue.end.is_cancelled() {
             return Err(venue.monitor.ended());
         }
         let (messages, flush) = open(self.options.clone());
         let (removing, (synced, has_synced)) = (venue.end.child_token(), watch::channel(None));
-        let runner = Runner { handler: self, name, monitor: venue.monitor.clone(), synced, _job };
+        let runner = Runner { handler: self, consumer, monitor: venue.monitor.clone(), synced, _job };
         // In one tuple, so that the listeners go before the runner even if the task is never polled.
         let mut parts = (Box::pin(messages.take_until(removing.clone().cancelled_owned())), runner);
         let task = tokio::spawn(async move {
@@ -123,7 +122,9 @@ impl<K> Runner<K> {
                     if matches!(event, Event::Synced) {
                         self.synced.send_replace(Some(Ok(())));
                     }
+                    self.consumer.note_call(true);
                     self.deliver(event, monitor).await;
+                    self.consumer.note_call(false);
                 }
             }
         }
@@ -131,7 +132,7 @@ impl<K> Runner<K> {
 
     /// A callback may panic when it is called, and an async one also when it is polled.
     async fn deliver(&mut self, event: Event<K>, monitor: Option<Arc<Monitor>>) {
-        let (name, monitor) = (&self.name, monitor.as_ref().unwrap_or(&self.monitor));
+        let (name, monitor) = (&*self.consumer, monitor.as_ref().unwrap_or(&self.monitor));
         for callback in &mut self.handler.callbacks {
             let outcome = match catch(name, || callback(event.clone())) {
                 Ok(Some(rest)) => {

@@ -3,7 +3,7 @@
 use super::{Informer, lifecycle::Shared};
 use crate::{
     error::Error,
-    listener::{Event, Listener, ListenerOptions},
+    listener::{Event, Listener, ListenerOptions, Reader},
     object::Object,
 };
 use futures::{
@@ -16,9 +16,11 @@ impl<K> Informer<K> {
     /// Follows the object with this key from now on, to wait for conditions on it. It need not exist yet.
     ///
     /// It costs one lookup in the cache, and no request.
+    #[track_caller]
     pub fn follow(&self, key: impl Into<String>) -> Follower<K> {
         let (key, shared) = (key.into(), self.shared().clone());
-        let options = ListenerOptions::new().resync(Duration::ZERO).key(key.clone());
+        let mut options = ListenerOptions::new().resync(Duration::ZERO).key(key.clone());
+        options.consumer(Reader::Follower);
         let knows_absence = shared.keeper.is_none();
         Follower { events: self.subscribe_with(options), shared, key, state: None, has_synced: false, knows_absence }
     }

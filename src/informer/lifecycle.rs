@@ -9,7 +9,6 @@ use super::{
 };
 use crate::{
     listener::Hub,
-    object::Interner,
     persistence::Keeper,
     reflector::{Location, Pulse},
     sync::Mutex,
@@ -43,7 +42,6 @@ pub(crate) struct Shared {
     pub stopping: CancellationToken,
     /// The path of the collection, with any selectors.
     pub description: String,
-    pub(super) interner: Interner,
     pub(super) pulse: Arc<Pulse>,
     pub(super) settings: Settings,
     pub(super) location: Location,

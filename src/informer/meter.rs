@@ -22,7 +22,7 @@ const GAUGES: [Series<usize>; 8] = [
     ("informer_running", "Informers that have started and not stopped", |_, _| 1),
     ("informer_current", "Informers that are following the server", |_, state| usize::from(state == State::Current)),
     ("informer_store_objects", "Objects in the cache", |stats, _| stats.objects),
-    ("informer_store_bytes", "Memory of the cached versions and their dictionary", |stats, _| stats.cached_bytes),
+    ("informer_store_bytes", "All the memory that the informer holds", |stats, _| stats.cached_bytes),
     ("informer_store_json_bytes", "Length of the JSON of the objects in the cache", |stats, _| stats.json_bytes),
     ("informer_listeners", "Listeners and handlers", |stats, _| stats.listeners),
     ("informer_listeners_lagging", "Listeners that are owed more than is queued", |stats, _| stats.lagging_listeners),

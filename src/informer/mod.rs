@@ -36,6 +36,7 @@ pub(crate) use stop::Stop;
 use crate::{
     error::{Error, ErrorKind},
     listener::{Hub, Listener, ListenerOptions},
+    report::{Report, Section},
     store::Store,
     sync::Mutex,
     time,
@@ -126,11 +127,13 @@ impl<K> Informer<K> {
     }
 
     /// A stream of everything in the cache, and then of every change to it.
+    #[track_caller]
     pub fn subscribe(&self) -> Listener<K> {
         self.subscribe_with(ListenerOptions::new())
     }
 
     /// Like [`subscribe`](Self::subscribe), with filters, a resync period or another queue size.
+    #[track_caller]
     pub fn subscribe_with(&self, mut options: ListenerOptions<K>) -> Listener<K> {
         options.resync.get_or_insert(self.handle.resync);
         Listener::new(self.hub().clone(), options, Some(self.handle.clone()))
@@ -185,6 +188,11 @@ impl<K> Informer<K> {
     /// Sizes and counts. It takes time in proportion to the number of listeners.
     pub fn stats(&self) -> Stats {
         self.shared().stats()
+    }
+
+    /// What the informer's memory goes to, and how far behind each listener and handler is.
+    pub fn report(&self) -> Report {
+        Report::new([Section::of_cache(self.hub())])
     }
 
     /// Writes the cache to its [`CacheFile`] now, and waits until it is on the disk. The watch goes on meanwhile.

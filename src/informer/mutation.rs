@@ -237,7 +237,7 @@ impl<K> MutationCache<K> {
         let key = shared.settings.pipeline.key(&item)?;
         let cached = self.store.get(&key);
         let similar = cached.as_ref().map(|cached| &*cached.interned);
-        let object = Object::new(shared.settings.pipeline.intern(&shared.interner, &item, &key, similar)?);
+        let object = Object::new(shared.settings.pipeline.intern(&shared.hub.cache.interner, &item, &key, similar)?);
 
         let lingers = is_lingering(Field::of_text(&item.json), shared.location.is_of(&[""], "namespaces"));
         let effect = match lingers.map_or(was_deleted, |is_lingering| !is_lingering) {

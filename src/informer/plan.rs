@@ -24,6 +24,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+/// Roughly what an informer's task and its open watch take.
+const WATCH_BYTES: usize = 8000;
+
 pub(crate) struct Plan {
     pub source: Source,
     pub static_kind: Option<(String, String)>,
@@ -134,7 +137,10 @@ impl Plan {
         let monitor = Arc::new(Monitor::new(subject, ties.as_ref().map(|ties| ties.changed.clone())));
         let verdict = monitor.add_handlers(&error_handlers, true).and(verdict);
         let (reporter, observer) = (monitor.clone(), monitor.clone());
-        let publisher = Publisher::new(Cache::pruned(pipeline.known_gaps(), move |error| reporter.report(error)));
+        let mut cache = Cache::new(monitor.subject.clone(), move |error| reporter.report(error));
+        (cache.pruning, cache.interner) = (pipeline.known_gaps(), Interner::with_max_depth(watch.max_depth));
+        cache.upkeep_bytes += WATCH_BYTES;
+        let publisher = Publisher::new(Arc::new(cache));
         let hub = publisher.hub().clone();
         // The names are distinct, and the check has been through the paths.
         indexes.into_iter().for_each(|(name, index)| _ = hub.cache.add_index(index.named(name)));
@@ -152,7 +158,7 @@ impl Plan {
             keeper: keeper.clone(),
             #[cfg(feature = "metrics")]
             meter: super::meter::Meter::new(name, &location),
-            interner: Interner::with_max_depth(watch.max_depth),
+            interner: hub.cache.interner.clone(),
             driver: Driver::new(source, watch),
             publisher,
             pipeline: pipeline.clone(),
@@ -170,7 +176,6 @@ impl Plan {
             jobs: Arc::new(ties.as_ref().map_or_else(Jobs::default, |ties| Jobs::within(&ties.jobs))),
             stopping: CancellationToken::new(),
             description,
-            interner: mirror.interner.clone(),
             pulse: mirror.driver.pulse(),
             settings,
             location,

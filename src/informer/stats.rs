@@ -1,6 +1,7 @@
 //! What an informer holds and costs.
 
 use super::lifecycle::Shared;
+use crate::report;
 
 /// What an informer holds at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,8 +13,7 @@ pub struct Stats {
     pub json_bytes: usize,
     /// Versions in memory: those in the store, and older ones that listeners or your own code still hold.
     pub versions: usize,
-    /// The memory of all those versions and of the dictionary. Tables, decoded copies and the allocator's overhead
-    /// are not counted.
+    /// All that the informer holds: the total of its [report](crate::Informer::report).
     pub cached_bytes: usize,
     /// Fragments in the dictionary.
     pub dictionary_entries: usize,
@@ -45,16 +45,17 @@ pub struct Stats {
 
 impl Shared {
     pub fn stats(&self) -> Stats {
-        let ((objects, json_bytes), usage, hub) = (self.hub.cache.size(), self.interner.usage(), self.hub.stats());
+        let ((objects, json_bytes), hub) = (self.hub.cache.size(), self.hub.stats());
+        let footprint = self.hub.cache.footprint();
         let traffic = self.pulse.traffic();
         Stats {
             objects,
             json_bytes,
-            versions: usage.tapes,
-            cached_bytes: usage.tape_bytes + usage.tapes * crate::object::Stored::OVERHEAD + usage.dictionary_bytes,
-            dictionary_entries: usage.fragments,
-            dictionary_bytes: usage.dictionary_bytes,
-            decoded_objects: self.hub.cache.decoded_len(),
+            versions: objects + footprint.old_versions.count,
+            dictionary_entries: footprint.dictionary.count,
+            dictionary_bytes: footprint.dictionary.bytes,
+            decoded_objects: footprint.decoded.count,
+            cached_bytes: report::total(&report::parts(&self.hub, footprint, &hub)),
             listeners: hub.listeners,
             lagging_listeners: hub.lagging,
             queued_events: hub.queued,

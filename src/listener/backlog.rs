@@ -14,8 +14,11 @@
 //! While the gap has no target, changes are only counted. The listener takes the view as it is then for a target when
 //! it gets there, so a stalled listener holds its queue and one snapshot.
 
-use super::{change::Change, members::Members};
-use crate::store::{Chunk, Entry, Slots};
+use super::{change::Change, members::Members, patrol::Sightings};
+use crate::{
+    object::Interned,
+    store::{Chunk, Entry, Slots},
+};
 use std::{
     collections::{BTreeSet, VecDeque},
     sync::Arc,
@@ -76,6 +79,9 @@ pub(super) struct Backlog {
     pub members: Option<Members>,
     /// Changes that were dropped, and that the listener has not been told of.
     pub missed: u64,
+    /// Changes that have ever been dropped for want of room.
+    pub overflowed: u64,
+    pub sightings: Sightings,
     pub sent: Serial,
     /// The listener has dealt with everything up to this.
     pub handled: Serial,
@@ -99,6 +105,8 @@ impl Backlog {
             gap: None,
             members: None,
             missed: 0,
+            overflowed: 0,
+            sightings: Sightings::default(),
             sent: 0,
             handled: 0,
             is_flushing: false,
@@ -111,6 +119,17 @@ impl Backlog {
 
     pub fn len(&self) -> usize {
         self.changes.len()
+    }
+
+    pub fn queue_bytes(&self) -> usize {
+        self.changes.capacity() * size_of::<Queued>()
+    }
+
+    /// Each with its slot.
+    pub fn queued_versions(&self) -> Vec<(usize, Interned)> {
+        let in_slot =
+            |queued: &Queued| queued.change.versions().map(|one| (queued.slot as usize, one.clone())).collect();
+        self.changes.iter().flat_map::<Vec<_>, _>(in_slot).collect()
     }
 
     /// Whether changes are being dropped until the listener catches up.
@@ -155,6 +174,7 @@ impl Backlog {
         let (gap, dropped) = self.reopen_gap(store_before);
         gap.cover(&queued);
         self.missed += 1;
+        self.overflowed += dropped + 1;
         self.check();
         dropped + 1
     }

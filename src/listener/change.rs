@@ -28,14 +28,18 @@ pub(super) enum Change {
 }
 
 impl Change {
+    pub fn versions(&self) -> impl Iterator<Item = &Interned> {
+        let (first, second) = match self {
+            Self::Added(object) => (object, None),
+            Self::Updated { old, new } | Self::Replaced { old, new } => (old, Some(new)),
+            Self::Deleted { old, last } => (old, last.as_ref()),
+        };
+        std::iter::once(first).chain(second)
+    }
+
     /// The most that the change can keep alive. Stored sizes would leave out text that only these versions share.
     pub fn weight(&self) -> usize {
-        match self {
-            Self::Added(object) | Self::Deleted { old: object, last: None } => object.json_len(),
-            Self::Updated { old, new } | Self::Replaced { old, new } | Self::Deleted { old, last: Some(new) } => {
-                old.json_len() + new.json_len()
-            }
-        }
+        self.versions().map(|version| version.json_len()).sum()
     }
 }
 

@@ -6,7 +6,9 @@
 use super::{
     backlog::Backlog,
     change::Filter,
+    consumer::Consumer,
     members::{self, Members},
+    patrol::{Cohorts, Schedule},
 };
 use crate::{
     store::{Cache, Slots},
@@ -29,6 +31,7 @@ pub(crate) struct Hub {
     /// Signals each snapshot and the end; and a new version, if that `is_awaited`.
     pub(super) milestone: Notify,
     pub(super) is_awaited: AtomicBool,
+    pub(super) schedule: Schedule,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ pub(super) struct Registry {
     pub queues: BTreeMap<u64, Arc<Queue>>,
     /// Those of them that have a filter.
     pub filtered: BTreeMap<u64, Arc<Queue>>,
+    pub cohorts: Cohorts,
     last_id: u64,
     pub has_synced: bool,
     pub is_closed: bool,
@@ -45,6 +49,7 @@ pub(super) struct Registry {
 
 pub(super) struct Queue {
     pub id: u64,
+    pub consumer: Arc<Consumer>,
     pub filter: Filter,
     pub backlog: Mutex<Backlog>,
     /// Signals that the listener has handled more, if the backlog `is_flushing`, and that it is gone.
@@ -73,12 +78,14 @@ pub(crate) struct HubStats {
     pub listeners: usize,
     pub lagging: usize,
     pub queued: usize,
+    /// The memory of the listeners, apart from the versions that they hold.
+    pub bytes: usize,
     pub dropped: u64,
     pub catch_ups: u64,
 }
 
 impl Hub {
-    pub(super) fn register(&self, filter: Filter, mut backlog: Backlog) -> Arc<Queue> {
+    pub(super) fn register(&self, consumer: Arc<Consumer>, filter: Filter, mut backlog: Backlog) -> Arc<Queue> {
         let mut registry = self.registry.lock();
         let snapshot = self.cache.snapshot();
         backlog.members = filter.predicate.as_ref().map(|_| Members::default());
@@ -98,12 +105,20 @@ impl Hub {
         }
         backlog.is_closed = registry.is_closed;
         registry.last_id += 1;
-        let queue =
-            Arc::new(Queue { id: registry.last_id, filter, backlog: Mutex::new(backlog), handled: Notify::new() });
+        let queue = Arc::new(Queue {
+            id: registry.last_id,
+            consumer,
+            filter,
+            backlog: Mutex::new(backlog),
+            handled: Notify::new(),
+        });
         registry.queues.insert(queue.id, queue.clone());
         if queue.filter.is_active() {
             registry.filtered.insert(queue.id, queue.clone());
         }
+        let pile = registry.cohorts.add(queue.consumer.site);
+        drop(registry);
+        pile.into_iter().for_each(|count| self.warn_of_pile(&queue.consumer, count));
         queue
     }
 
@@ -111,6 +126,7 @@ impl Hub {
         let mut registry = self.registry.lock();
         registry.filtered.remove(&queue.id);
         registry.queues.remove(&queue.id);
+        registry.cohorts.remove(queue.consumer.site);
     }
 
     /// Gives a listener that has reached a gap with no target its view as it is now to catch up with.
@@ -178,8 +194,9 @@ impl Hub {
         }
     }
 
-    /// Call it when the store's version may have moved.
+    /// Call it after each step of the writer, which may have moved the store's version.
     pub fn note_version(&self) {
+        self.patrol_if_due();
         if self.is_awaited.load(SeqCst) && self.is_awaited.swap(false, SeqCst) {
             self.milestone.notify_waiters();
         }
@@ -189,8 +206,10 @@ impl Hub {
         let registry = self.registry.lock();
         let Registry { dropped, catch_ups, .. } = *registry;
         let mut stats = HubStats { listeners: registry.queues.len(), dropped, catch_ups, ..HubStats::default() };
+        let live = self.cache.snapshot();
         for queue in registry.queues.values() {
             let backlog = queue.backlog.lock();
+            stats.bytes += backlog.bytes_beside(&live) + queue.consumer.reader.bytes();
             stats.queued += backlog.len();
             stats.lagging += usize::from(backlog.is_lagging());
         }

@@ -2,17 +2,21 @@
 
 mod backlog;
 mod change;
+mod consumer;
 mod event;
 mod hub;
 mod members;
 mod options;
+mod patrol;
 mod progress;
 mod publisher;
 mod relist;
+mod standing;
 mod sweep;
 
+pub(crate) use consumer::{Consumer, Reader};
 pub use event::Event;
-pub(crate) use hub::Hub;
+pub(crate) use hub::{Hub, HubStats};
 pub use options::ListenerOptions;
 pub use progress::Progress;
 pub(crate) use publisher::Publisher;
@@ -90,13 +94,14 @@ enum Outcome<K> {
 }
 
 impl<K> Listener<K> {
+    #[track_caller]
     pub(crate) fn new(hub: Arc<Hub>, mut options: ListenerOptions<K>, keep_alive: KeepAlive) -> Self {
         let is_blind = |only: &mut Selection| matches!(only, Selection::Only(paths) if hub.cache.pruning.first_hidden(paths).is_some());
         options.filter.only.take_if(is_blind);
-        let backlog = options.backlog();
+        let (backlog, consumer) = (options.backlog(), options.consumer(Reader::Listener));
         Self {
             resync: options.resync_period().map(|period| Resync { period, due: time::after(period), timer: None }),
-            queue: hub.register(options.filter, backlog),
+            queue: hub.register(consumer, options.filter, backlog),
             hub,
             sweep: None,
             peeked: None,
@@ -155,6 +160,7 @@ impl<K> Listener<K> {
         if let Some(event) = self.peeked.take().or_else(|| self.follow_up.take()) {
             return Outcome::Event(event);
         }
+        self.queue.consumer.note_step();
         self.start_resync_if_due();
         let mut backlog = self.queue.backlog.lock();
         backlog.unheeded_turns = 0;

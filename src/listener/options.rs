@@ -3,6 +3,7 @@
 use super::{
     backlog::Backlog,
     change::{Filter, Predicate},
+    consumer::{Consumer, Reader},
 };
 use crate::{
     json::{Paths, Selection},
@@ -26,7 +27,8 @@ pub struct ListenerOptions<K> {
     max_bytes: Option<usize>,
     pub(super) filter: Filter,
     pub(crate) resync: Option<Duration>,
-    pub(crate) name: Option<String>,
+    name: Option<String>,
+    consumer: Option<Arc<Consumer>>,
     kind: PhantomData<fn() -> K>,
 }
 
@@ -38,6 +40,7 @@ impl<K> Default for ListenerOptions<K> {
             filter: Filter::default(),
             resync: None,
             name: None,
+            consumer: None,
             kind: PhantomData,
         }
     }
@@ -124,6 +127,17 @@ impl<K> ListenerOptions<K> {
         self.filter.contains(object, cache)
     }
 
+    /// Who reads the listeners that are made with these options, and with their clones from now on. The first call
+    /// decides, and its caller's line is where the consumer was made.
+    #[track_caller]
+    pub(crate) fn consumer(&mut self, reader: Reader) -> Arc<Consumer> {
+        let consumer = match self.consumer.take() {
+            Some(consumer) => consumer,
+            None => Consumer::new(reader, self.name.clone()),
+        };
+        self.consumer.insert(consumer).clone()
+    }
+
     pub(super) fn backlog(&self) -> Backlog {
         Backlog::new(self.max_events.unwrap_or(1024), self.max_bytes.unwrap_or(32 << 20))
     }
@@ -165,7 +179,7 @@ fn with_earlier(paths: Paths, earlier: &Option<Selection>) -> Paths {
 
 impl<K> Clone for ListenerOptions<K> {
     fn clone(&self) -> Self {
-        Self { filter: self.filter.clone(), name: self.name.clone(), ..*self }
+        Self { filter: self.filter.clone(), name: self.name.clone(), consumer: self.consumer.clone(), ..*self }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{
     change::{Change, Verdict},
     hub::{Hub, Queue, Registry},
+    patrol::Schedule,
     relist::Relist,
 };
 use crate::{
@@ -30,7 +31,13 @@ type Verdicts = Vec<(u64, Verdict)>;
 impl Publisher {
     pub fn new(cache: Arc<Cache>) -> Self {
         let (registry, milestone) = (Mutex::default(), Notify::new());
-        let hub = Arc::new(Hub { cache: cache.clone(), registry, milestone, is_awaited: false.into() });
+        let hub = Arc::new(Hub {
+            cache: cache.clone(),
+            registry,
+            milestone,
+            is_awaited: false.into(),
+            schedule: Schedule::new(),
+        });
         Self { hub, writer: Writer::new(cache), headroom: usize::MAX, has_given_turn: false, relist: Relist::default() }
     }
 

@@ -19,7 +19,7 @@ fn commit(publisher: &mut Publisher, objects: &[(&str, i64)]) {
 /// A thread subscribes at any moment during `writes`, and reads until it has synced and holds `expected`. The publisher
 /// stays open meanwhile, so that only the wake-up for the last write can end the wait.
 fn converge(options: ListenerOptions<()>, writes: fn(&mut Publisher), expected: &'static [(&str, i64)]) {
-    let mut publisher = Publisher::new(Cache::new(|error| panic!("{error}")));
+    let mut publisher = Publisher::new(Cache::new(String::new(), |error| panic!("{error}")).into());
     let hub = publisher.hub().clone();
     let reader = thread::spawn(move || {
         let (mut listener, mut held, mut has_synced) = (Listener::new(hub, options, None), BTreeMap::new(), false);
@@ -80,7 +80,7 @@ fn a_snapshot_wakes_the_listener() {
 #[test]
 fn closing_ends_a_listener_after_its_events_and_a_wait_for_sync_that_never_comes() {
     check(200, || {
-        let mut publisher = Publisher::new(Cache::new(|error| panic!("{error}")));
+        let mut publisher = Publisher::new(Cache::new(String::new(), |error| panic!("{error}")).into());
         let (hub, other) = (publisher.hub().clone(), publisher.hub().clone());
         let reader = thread::spawn(move || block_on(Listener::<()>::new(hub, ListenerOptions::new(), None).count()));
         let waiter = thread::spawn(move || block_on(other.synced()));

@@ -8,10 +8,11 @@ use serde::de::DeserializeOwned;
 pub(crate) fn from_expanded<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
     object.tape.prefetch();
     let json = object.compact_json();
-    match deserializer::read(object, Node::Literal(&json)) {
-        Some(value) => Ok(value),
-        None => by_serde_json(object),
-    }
+    let Some((value, owned_bytes)) = deserializer::read_and_weigh(object, Node::Literal(&json)) else {
+        return by_serde_json(object);
+    };
+    object.tape.dictionary().decoded.note(size_of::<T>() + owned_bytes);
+    Ok(value)
 }
 
 #[cold]

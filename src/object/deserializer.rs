@@ -19,13 +19,22 @@ const MAX_DEPTH: usize = 120;
 /// Room on the stack for unpacked strings. Most reads need no more.
 const STACK_ROOM: usize = 1024;
 
+/// A `BTreeMap` keeps up to so many entries in a node. One that is filled in order has about half that in each.
+const NODE_ENTRIES: usize = 11;
+
 /// What serde_json makes of the value, or `None` if it must be asked itself.
 pub(super) fn read<T: DeserializeOwned>(object: &Stored, value: Node<'_>) -> Option<T> {
+    read_and_weigh(object, value).map(|(value, _)| value)
+}
+
+/// Also estimates the memory that the value owns, as if its collections were `Vec`s and `BTreeMap`s.
+#[inline]
+pub(super) fn read_and_weigh<T: DeserializeOwned>(object: &Stored, value: Node<'_>) -> Option<(T, usize)> {
     let (mut room, mut more_room) = ([0; STACK_ROOM], Vec::new());
     let strings = Strings { room: &mut room, more_room: Some(&mut more_room), object };
     let mut reader = Reader::new(value, strings)?;
     let value = reader.value(std::marker::PhantomData::<T>);
-    value.ok().filter(|_| !reader.has_given_up)
+    value.ok().filter(|_| !reader.has_given_up).map(|value| (value, reader.owned_bytes))
 }
 
 /// Keeps unpacked strings until the end, because serde_json would lend them for that long.
@@ -64,6 +73,7 @@ struct Reader<'de> {
     /// A type has been handed the reader, and has not begun to read its value.
     is_value_due: bool,
     has_given_up: bool,
+    owned_bytes: usize,
 }
 
 impl<'de> Reader<'de> {
@@ -73,7 +83,7 @@ impl<'de> Reader<'de> {
             Node::Tree(_, pieces) => (&[][..], pieces),
             _ => (value.text().or_else(|| strings.unpack(value))?, no_pieces),
         };
-        Some(Self { text, pieces, strings, depth: 0, is_value_due: false, has_given_up: false })
+        Some(Self { text, pieces, strings, depth: 0, is_value_due: false, has_given_up: false, owned_bytes: 0 })
     }
 
     #[cold]
@@ -207,7 +217,7 @@ impl<'de> Reader<'de> {
     #[inline(always)]
     fn container<T>(&mut self, opener: u8, visit: impl FnOnce(Contents<'_, 'de>) -> Result<T>) -> Result<T> {
         self.enter(opener)?;
-        let result = visit(Contents { reader: self, is_after_key: false });
+        let result = visit(Contents { reader: self, is_after_key: false, items: 0, key_size: 0 });
         self.leave();
         self.watch(result)
     }
@@ -259,7 +269,14 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
 
     #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let Some(string) = self.plain_string() else { return self.scalar(|parser| parser.deserialize_str(visitor)) };
+        // What is smaller than a `String`, such as the tag of a field or a time, does not keep the text.
+        let (is_kept, before) = (size_of::<V::Value>() >= size_of::<String>(), self.text.len());
+        let Some(string) = self.plain_string() else {
+            let value = self.scalar(|parser| parser.deserialize_str(visitor));
+            self.owned_bytes += if is_kept { before.saturating_sub(self.text.len()) } else { 0 };
+            return value;
+        };
+        self.owned_bytes += if is_kept { string.len() } else { 0 };
         self.watch(visitor.visit_borrowed_str(string))
     }
 
@@ -330,6 +347,9 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
 struct Contents<'r, 'de> {
     reader: &'r mut Reader<'de>,
     is_after_key: bool,
+    items: usize,
+    /// Of the latest key, if that is a map's. A struct's is a small tag.
+    key_size: usize,
 }
 
 impl<'de> Contents<'_, 'de> {
@@ -355,7 +375,13 @@ impl<'de> de::SeqAccess<'de> for Contents<'_, 'de> {
 
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.reader.has_item().then(|| self.reader.value(seed)).transpose()
+        if !self.reader.has_item() {
+            let capacity = if self.items == 0 { 0 } else { self.items.next_power_of_two().max(4) };
+            self.reader.owned_bytes += capacity * size_of::<S::Value>();
+            return Ok(None);
+        }
+        self.items += 1;
+        self.reader.value(seed).map(Some)
     }
 
     /// Without it a `Vec` has room for four elements at least, which makes a decoded Pod a seventh larger than its
@@ -380,12 +406,19 @@ impl<'de> de::MapAccess<'de> for Contents<'_, 'de> {
             return Ok(None);
         }
         self.take_turn(false);
+        self.key_size = if size_of::<S::Value>() >= size_of::<String>() { size_of::<S::Value>() } else { 0 };
         let result = seed.deserialize(Key(self.reader));
         self.reader.watch(result).map(Some)
     }
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        if self.key_size > 0 {
+            let is_new_node = self.items == 0 || (self.items >= NODE_ENTRIES && self.items % (NODE_ENTRIES / 2) == 1);
+            self.reader.owned_bytes +=
+                usize::from(is_new_node) * NODE_ENTRIES * (self.key_size + size_of::<S::Value>());
+            self.items += 1;
+        }
         self.colon()?.value(seed)
     }
 }

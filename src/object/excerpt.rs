@@ -2,7 +2,7 @@
 //!
 //! Such a function cannot see what it did not ask for. If it looks all the same, the excerpt notes that.
 
-use super::{Interned, Interner, Stored};
+use super::{Interned, Interner, Mean, Stored};
 use crate::{
     json::{self, Paths, Selection},
     wire::Head,
@@ -22,6 +22,8 @@ pub(crate) struct Excerpts {
     pub shown: Selection,
     kept: Paths,
     interner: Interner,
+    /// Of the JSON that is shown.
+    len: Mean,
 }
 
 /// What an excerpt carries in the place of a pinned copy.
@@ -40,13 +42,23 @@ impl Excerpts {
         // A condition is found by its type.
         let types = paths.touches_pointer(CONDITIONS).then(|| format!("{CONDITIONS}/*/type"));
         let shown = Paths::trusted(paths.pointers().map(every_position).chain(types));
-        Self { kept: shown.union(&Paths::trusted(IDENTITY)), shown: Selection::Only(shown), interner: Interner::new() }
+        Self {
+            kept: shown.union(&Paths::trusted(IDENTITY)),
+            shown: Selection::Only(shown),
+            interner: Interner::new(),
+            len: Mean::default(),
+        }
+    }
+
+    pub fn mean_len(&self) -> usize {
+        self.len.get().unwrap_or(0)
     }
 
     /// Calls `read` with an excerpt of `object`. Gives `None` if that was too little for `read`.
     pub fn read<T>(&self, object: &Stored, read: impl FnOnce(&Interned) -> T) -> Option<T> {
         let json = json::prune(&object.compact_json(), &Selection::Only(self.kept.clone()))?;
         let head = Head::new(object.namespace(), object.name(), &object.uid(), object.version());
+        self.len.note(json::prune(&json, &self.shown)?.len());
         let bounds = Arc::new(Bounds { paths: self.kept.clone(), is_exceeded: false.into() });
         let excerpt = self.interner.intern_item(&json, &head, object.key(), None, Some(bounds.clone())).ok()?;
         Some(read(&excerpt)).filter(|_| !bounds.is_exceeded.load(Relaxed))

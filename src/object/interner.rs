@@ -111,6 +111,11 @@ impl Interner {
         Ok(Arc::new(Stored { tape, layout, extras }))
     }
 
+    /// An estimate from the objects that have been decoded whole, if any have.
+    pub(crate) fn mean_decoded_bytes(&self) -> Option<usize> {
+        self.dictionary.decoded.get()
+    }
+
     pub(crate) fn usage(&self) -> Usage {
         self.dictionary.usage()
     }

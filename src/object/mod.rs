@@ -9,6 +9,7 @@ mod excerpt;
 mod field;
 mod interner;
 mod lookup;
+mod mean;
 mod node;
 mod outline;
 mod serializer;
@@ -23,6 +24,7 @@ pub(crate) use excerpt::Excerpts;
 pub use field::Field;
 pub use interner::Interner;
 pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};
+use mean::Mean;
 pub(crate) use stored::{Decoded, Interned, Stored};
 
 use crate::{

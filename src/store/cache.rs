@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::{Error, ErrorKind},
     json::Pruning,
-    object::Interned,
+    object::{Interned, Interner},
     sync::RwLock,
     wire::Head,
 };
@@ -27,6 +27,12 @@ pub(crate) struct Cache {
     report: Box<dyn Fn(Error) + Send + Sync>,
     /// What every object is known to lack.
     pub pruning: Pruning,
+    /// Makes the objects.
+    pub interner: Interner,
+    /// What warnings and reports call the cache.
+    pub subject: String,
+    /// Roughly what the cache and its writer take when they are empty.
+    pub upkeep_bytes: usize,
 }
 
 #[derive(Default)]
@@ -53,13 +59,9 @@ impl State {
 
 impl Cache {
     /// `report` gets the panics of user code. It is called with no lock held.
-    #[cfg(any(feature = "runtime", feature = "testing", test))]
-    pub fn new(report: impl Fn(Error) + Send + Sync + 'static) -> Arc<Self> {
-        Self::pruned(Pruning::default(), report)
-    }
-
-    pub fn pruned(pruning: Pruning, report: impl Fn(Error) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { state: RwLock::default(), expiry_changed: Notify::new(), report: Box::new(report), pruning })
+    pub fn new(subject: String, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
+        let (state, expiry_changed, pruning, interner) = Default::default();
+        Self { state, expiry_changed, report: Box::new(report), pruning, interner, subject, upkeep_bytes: 2000 }
     }
 
     pub fn report(&self, error: Error) {

@@ -9,7 +9,7 @@
 use super::{
     cache::Cache,
     garbage::Garbage,
-    slots::{CHUNK, Slots},
+    slots::{ARC_COUNTS, CHUNK, Slots},
 };
 use crate::{
     error::{Error, catch},
@@ -17,7 +17,7 @@ use crate::{
     object::{Excerpts, Interned, differs},
 };
 use std::{
-    any::Any,
+    any::{Any, type_name},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -44,11 +44,23 @@ pub(super) struct Formula {
     inputs: Option<Excerpts>,
     /// The function has turned out to read more than its inputs.
     reads_more: AtomicBool,
+    pub value_type: &'static str,
+    value_size: usize,
+    /// The type of the values has something to drop, and so most likely owns memory.
+    value_owns: bool,
 }
 
 impl Formula {
-    pub fn new(paths: Option<Paths>, function: Function) -> Arc<Self> {
-        Arc::new(Self { function, inputs: paths.as_ref().map(Excerpts::new), reads_more: false.into() })
+    pub fn new<T>(paths: Option<Paths>, function: Function) -> Arc<Self> {
+        let (value_type, value_size, value_owns) = (type_name::<T>(), size_of::<T>(), std::mem::needs_drop::<T>());
+        let inputs = paths.as_ref().map(Excerpts::new);
+        Arc::new(Self { function, inputs, reads_more: false.into(), value_type, value_size, value_owns })
+    }
+
+    /// A guess, since a value cannot be asked. What it owns is taken to be copied from the paths that it was made of.
+    pub fn bytes_per_value(&self) -> usize {
+        let owned = self.inputs().map_or(self.value_size, |inputs| inputs.mean_len() * 3 / 2);
+        ARC_COUNTS + self.value_size + if self.value_owns { owned } else { 0 }
     }
 
     /// The value of `new`. `earlier` is what is or was under the same key, and its value.
@@ -164,6 +176,11 @@ pub(super) struct Columns(Vec<Column>);
 impl Columns {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Each view with the memory of its slots. The caller must let go of the lock before it drops a formula.
+    pub fn formulas(&self) -> Vec<(Arc<Formula>, usize)> {
+        self.0.iter().filter_map(|column| Some((column.formula.upgrade()?, column.values.bytes()))).collect()
     }
 
     pub fn get(&self, formula: &Arc<Formula>) -> Option<&Column> {

@@ -41,6 +41,10 @@ impl Finder {
         self.len
     }
 
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(|part| size_of_val(part) + part.allocation_size()).sum()
+    }
+
     #[inline]
     fn part_of(&self, hash: u32) -> usize {
         (hash >> PART_SHIFT) as usize & (self.parts.len() - 1)

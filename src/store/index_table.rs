@@ -3,7 +3,7 @@
 use super::{
     garbage::Garbage,
     index::Definition,
-    slots::{CHUNK, trim},
+    slots::{ARC_COUNTS, CHUNK, trim},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -70,6 +70,19 @@ pub(super) struct IndexTable {
     /// What each slot is filed under, so that removal needs no second call of the function. It is in chunks, so
     /// that one object in a high slot does not keep room for all below it.
     values: Vec<Option<Box<[Filed; CHUNK]>>>,
+    /// The memory of the sets of slots, of the texts of the values, and of the lists in `values`.
+    filed_bytes: usize,
+}
+
+/// A `BTreeMap` keeps up to 11 entries in a node, and most nodes have about 7.
+const ENTRIES_PER_NODE: usize = 7;
+const SET_NODE_BYTES: usize = 56;
+const MAP_NODE_BYTES: usize = 16 + 11 * size_of::<(Arc<str>, BTreeSet<u32>)>();
+
+/// The memory of one value of an index, under which so many slots are filed.
+fn value_bytes(value: &str, slots: usize) -> usize {
+    let nodes = if slots <= 11 { slots.min(1) } else { slots.div_ceil(ENTRIES_PER_NODE - 2) };
+    nodes * SET_NODE_BYTES + nodes.min(1) * (ARC_COUNTS + value.len())
 }
 
 /// Most objects have one value, which then needs no allocation.
@@ -89,11 +102,25 @@ impl Filed {
             Self::Many(values) => values,
         }
     }
+
+    fn list_bytes(&self) -> usize {
+        if let Self::Many(values) = self { size_of_val(&**values) } else { 0 }
+    }
 }
 
 impl IndexTable {
     pub fn new(definition: Arc<Definition>) -> Self {
-        Self { definition, unfilled_from: None, slots: BTreeMap::new(), values: Vec::new() }
+        Self { definition, unfilled_from: None, slots: BTreeMap::new(), values: Vec::new(), filed_bytes: 0 }
+    }
+
+    /// An estimate, since a tree does not tell its size.
+    pub fn bytes(&self) -> usize {
+        let chunks = self.values.iter().flatten().count() * size_of::<[Filed; CHUNK]>();
+        self.filed_bytes + chunks + self.slots.len().div_ceil(ENTRIES_PER_NODE) * MAP_NODE_BYTES
+    }
+
+    pub fn distinct_values(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn is_of(&self, definition: &Arc<Definition>) -> bool {
@@ -124,7 +151,11 @@ impl IndexTable {
         }
         let chunk = self.values.get(slot / CHUNK).and_then(Option::as_deref);
         for value in chunk.map_or(&[][..], |chunk| chunk[slot % CHUNK].as_slice()) {
-            if self.slots.get_mut(value).is_some_and(|slots| slots.remove(&(slot as u32)) && slots.is_empty()) {
+            let Some(slots) = self.slots.get_mut(value) else { continue };
+            self.filed_bytes -= value_bytes(value, slots.len());
+            slots.remove(&(slot as u32));
+            self.filed_bytes += value_bytes(value, slots.len());
+            if slots.is_empty() {
                 self.slots.remove(value);
             }
         }
@@ -133,11 +164,13 @@ impl IndexTable {
             self.values.resize_with(slot / CHUNK + 1, || None);
         }
         let chunk = self.values[slot / CHUNK].get_or_insert_with(|| Box::new([const { Filed::None }; CHUNK]));
+        self.filed_bytes -= chunk[slot % CHUNK].list_bytes();
         chunk[slot % CHUNK] = match shared.len() {
             0 => Filed::None,
             1 => Filed::One(shared.swap_remove(0)),
             _ => Filed::Many(shared.into()),
         };
+        self.filed_bytes += chunk[slot % CHUNK].list_bytes();
         if chunk.iter().all(|filed| matches!(filed, Filed::None)) {
             self.values[slot / CHUNK] = None;
             trim(&mut self.values, Option::is_none);
@@ -151,7 +184,10 @@ impl IndexTable {
 
     fn insert(&mut self, slot: usize, value: String) -> Arc<str> {
         let value = self.slots.get_key_value(&*value).map_or_else(|| Arc::from(&*value), |(known, _)| known.clone());
-        self.slots.entry(value.clone()).or_default().insert(slot as u32);
+        let slots = self.slots.entry(value.clone()).or_default();
+        self.filed_bytes -= value_bytes(&value, slots.len());
+        slots.insert(slot as u32);
+        self.filed_bytes += value_bytes(&value, slots.len());
         value
     }
 }

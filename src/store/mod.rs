@@ -3,6 +3,7 @@
 mod cache;
 mod columns;
 mod finder;
+mod footprint;
 mod garbage;
 mod index;
 mod index_table;
@@ -17,6 +18,7 @@ mod working_set;
 mod writer;
 
 pub(crate) use cache::Cache;
+pub(crate) use footprint::{Footprint, Tally};
 #[cfg(feature = "runtime")]
 pub(crate) use index::Definition;
 pub(crate) use index::Recipe;

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 /// Slots in a chunk.
 pub(crate) const CHUNK: usize = 64;
+/// What an `Arc` allocates besides its value.
+pub(super) const ARC_COUNTS: usize = 2 * size_of::<usize>();
 /// Chunks in a group.
 const GROUP: usize = 64;
 
@@ -37,6 +39,19 @@ fn address<T>(shared: Option<&Arc<T>>) -> Option<*const T> {
 }
 
 impl<E: Clone> Slots<E> {
+    pub const CHUNK_BYTES: usize = ARC_COUNTS + size_of::<Chunk<E>>();
+
+    /// The memory of the slots, without what their entries point to.
+    pub fn bytes(&self) -> usize {
+        let groups = self.0.iter().flatten().count() * (ARC_COUNTS + size_of::<Group<E>>());
+        groups + self.indexed_chunks().count() * Self::CHUNK_BYTES
+    }
+
+    /// The chunks that either has and that the two do not share.
+    pub fn unshared_chunks(&self, other: &Self) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.next_unshared(other, 0), |&index| self.next_unshared(other, index + 1))
+    }
+
     /// No chunk at or above this index is in use.
     pub fn chunks(&self) -> usize {
         let in_last = self.0.last().and_then(|group| group.as_ref()?.iter().rposition(Option::is_some));

@@ -64,6 +64,10 @@ pub(crate) struct Table {
     pub(super) indexes: Indexes,
     pub(super) views: Columns,
     pub json_bytes: usize,
+    pub(super) stored_bytes: usize,
+    /// The objects that carry a decoded copy for good, and the size of those copies' type.
+    pub(super) pinned: usize,
+    pub(super) pinned_bytes: usize,
 }
 
 impl Table {
@@ -133,8 +137,8 @@ impl Table {
         self.refile_identity(slot, old_identity, self.custom_identity_hash(&entry.interned));
         self.indexes.file(slot, filing.indexes);
         self.views.put(slot, filing.views, garbage);
-        self.json_bytes += entry.interned.json_len();
-        self.slots.set(slot, Some(entry)).inspect(|previous| self.json_bytes -= previous.interned.json_len())
+        self.count(&entry.interned, usize::saturating_add);
+        self.slots.set(slot, Some(entry)).inspect(|previous| self.count(&previous.interned, usize::saturating_sub))
     }
 
     pub(super) fn remove(&mut self, slot: usize, garbage: &mut Garbage) -> Option<Entry> {
@@ -149,8 +153,22 @@ impl Table {
         }
         self.indexes.0.iter_mut().for_each(|index| index.file(slot, Vec::new()));
         self.views.clear(slot, garbage);
-        self.json_bytes -= entry.interned.json_len();
+        self.count(&entry.interned, usize::saturating_sub);
         Some(entry)
+    }
+
+    #[inline]
+    fn count(&mut self, object: &Stored, apply: fn(usize, usize) -> usize) {
+        self.json_bytes = apply(self.json_bytes, object.json_len());
+        self.stored_bytes = apply(self.stored_bytes, object.stored_len());
+        if let Some(copy) = object.pinned() {
+            (self.pinned, self.pinned_bytes) = (apply(self.pinned, 1), apply(self.pinned_bytes, size_of_val(&**copy)));
+        }
+    }
+
+    /// The memory of the slots and of what finds them.
+    pub(super) fn bytes(&self) -> usize {
+        self.slots.bytes() + self.keys.bytes() + self.identities.bytes() + self.occupied.capacity() * size_of::<u64>()
     }
 
     fn refile_identity(&mut self, slot: usize, old: Option<u32>, new: Option<u32>) {

@@ -89,7 +89,7 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
         paths: Option<Paths>,
         function: impl Fn(&Interned) -> Result<T, Error> + Send + Sync + 'static,
     ) -> Self {
-        let formula = Formula::new(paths, Box::new(move |object| Ok(Arc::new(function(object)?))));
+        let formula = Formula::new::<T>(paths, Box::new(move |object| Ok(Arc::new(function(object)?))));
         let attachment = Attachment::new(store, formula);
         while attachment.fill_some() {
             tokio::task::yield_now().await;

@@ -95,6 +95,11 @@ impl Default for WorkingSet {
 }
 
 impl WorkingSet {
+    /// The number of copies, and the memory of the cells.
+    pub fn size(&self) -> (usize, usize) {
+        (self.copies, self.cells.capacity() * size_of::<Cell>())
+    }
+
     /// Whether a timer moves the ticks, so that repeated reads need not. A task ends early if its runtime does.
     #[inline]
     fn has_timer(&self) -> bool {

@@ -92,7 +92,7 @@ pub struct FakeStore<K> {
 impl<K> FakeStore<K> {
     /// An empty one.
     pub fn new() -> Self {
-        let mut publisher = Publisher::new(Cache::new(|error| panic!("{error}")));
+        let mut publisher = Publisher::new(Cache::new("a fake store".into(), |error| panic!("{error}")).into());
         while !publisher.step_commit("", || {}) {}
         Self { publisher, interner: Interner::new(), kind: PhantomData }
     }

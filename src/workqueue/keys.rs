@@ -93,6 +93,18 @@ impl<T> Keys<T> {
         self.unfinished.remove(&add);
     }
 
+    /// A key that is in several states counts for each.
+    pub fn len(&self) -> usize {
+        self.ready.len() + self.timers.len() + self.in_progress.len()
+    }
+
+    /// An estimate, in which a key owns about as much as `namespace/name` does, and trees are half full.
+    pub fn bytes(&self) -> usize {
+        let owned = if std::mem::needs_drop::<T>() { 48 } else { 0 };
+        let tables = (self.dirty.capacity() + self.timers.capacity()) * size_of::<(T, Ticket)>();
+        tables + self.len() * 2 * (owned + size_of::<(T, Ticket)>())
+    }
+
     pub fn ready_len(&self) -> usize {
         self.ready.len()
     }

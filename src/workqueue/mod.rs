@@ -22,6 +22,7 @@
 mod keys;
 mod limiter;
 mod meter;
+mod patrol;
 mod queue;
 mod run;
 mod shared;

@@ -29,6 +29,7 @@ pub struct WorkQueue<T = String> {
 
 impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
     /// An unnamed queue whose retries back off exponentially from 5 ms to 1000 s.
+    #[track_caller]
     pub fn new() -> Self {
         Self::builder().build()
     }
@@ -106,12 +107,14 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
         }
     }
 
-    /// Refreshes the age gauges for as long as it is polled. With every worker stuck no getter waits, and that is when
-    /// they matter most. It never ends.
-    pub(crate) async fn keep_metrics_fresh(self) {
-        if self.shared.meter.is_some() {
-            wait(|| Some(&*self.shared), Goal::Never, |_, _| Some(())).await;
-        }
+    /// Refreshes the age gauges and looks for stuck workers, for as long as it is polled. With every worker stuck no
+    /// getter waits, and that is when both matter most. It never ends.
+    pub(crate) async fn keep_watch(self)
+    where
+        T: fmt::Debug,
+    {
+        self.shared.show_key.get_or_init(|| |key| format!("{key:?}"));
+        wait(|| Some(&*self.shared), Goal::Never, |_, _| Some(())).await;
         std::future::pending().await
     }
 
@@ -256,6 +259,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> WorkQueue<T> {
 }
 
 impl<T: Hash + Eq + Clone + Send + Sync + 'static> Default for WorkQueue<T> {
+    #[track_caller]
     fn default() -> Self {
         Self::new()
     }
@@ -305,6 +309,7 @@ impl<T: Hash + Eq + Clone + Send + Sync + 'static> Builder<T> {
     }
 
     /// Makes the queue.
+    #[track_caller]
     pub fn build(self) -> WorkQueue<T> {
         WorkQueue { shared: Arc::new(Shared::new(self.name, self.limiter)) }
     }

@@ -162,7 +162,7 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> WorkQueue<T> {
         });
         // While every worker is busy the keys are not polled, and the stop may have work of its own, such as renewing a
         // lease.
-        let refresh = queue.clone().keep_metrics_fresh();
+        let refresh = queue.clone().keep_watch();
         future::select(pin!(future::join(poll_fn(poll_stop), refresh)), pin!(work)).await;
     }
 }

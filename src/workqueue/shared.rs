@@ -8,6 +8,7 @@ use super::{
     RateLimiter,
     keys::Keys,
     meter::{Ledger, Meter},
+    patrol::{Patrol, Stuck},
 };
 use crate::sync::Mutex;
 use futures::future::BoxFuture;
@@ -17,9 +18,11 @@ use std::{
     future::poll_fn,
     hash::Hash,
     ops::Deref,
+    panic::Location,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Poll, Waker},
+    time::Duration,
 };
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -38,7 +41,7 @@ pub(super) enum Goal {
     Drained,
     /// The end of the work for this many adds.
     Finished(u64),
-    /// Nothing: it waits only to keep the metrics fresh.
+    /// Nothing: it waits only to keep the metrics fresh and the patrol going.
     Never,
 }
 
@@ -58,6 +61,7 @@ pub(super) struct State<T> {
     is_cut_off: bool,
     /// Present if the queue has a meter.
     ledger: Option<Ledger>,
+    patrol: Patrol,
     getters: BTreeMap<u64, Waiter>,
     /// Waiters that take no key.
     observers: BTreeMap<u64, Waiter>,
@@ -83,7 +87,7 @@ impl<T> State<T> {
     /// When the passing of time next needs an update.
     fn alarm(&self) -> Option<Instant> {
         let refresh = self.ledger.as_ref().and_then(Ledger::next_refresh);
-        self.keys.next_timer().into_iter().chain(refresh).min()
+        self.keys.next_timer().into_iter().chain(refresh).chain(self.patrol.next_round()).min()
     }
 
     fn waiters(&mut self, goal: Goal) -> &mut BTreeMap<u64, Waiter> {
@@ -113,12 +117,17 @@ impl<T> Drop for State<T> {
 
 pub(super) struct Shared<T> {
     pub name: Option<String>,
+    /// What warnings and reports call the queue.
+    label: String,
+    /// Set by whoever knows that the keys can be printed.
+    pub show_key: OnceLock<fn(&T) -> String>,
     pub limiter: Box<dyn RateLimiter<T>>,
     pub meter: Option<Meter>,
     state: Mutex<State<T>>,
 }
 
 impl<T: Hash + Eq + Clone> Shared<T> {
+    #[track_caller]
     pub fn new(name: Option<String>, limiter: Box<dyn RateLimiter<T>>) -> Self {
         let meter = name.as_deref().and_then(Meter::new);
         let state = State {
@@ -127,11 +136,17 @@ impl<T: Hash + Eq + Clone> Shared<T> {
             is_halted: false,
             is_cut_off: false,
             ledger: meter.as_ref().map(|_| Ledger::default()),
+            patrol: Patrol::default(),
             getters: BTreeMap::new(),
             observers: BTreeMap::new(),
             last_waiter: 0,
         };
-        Self { name, limiter, meter, state: Mutex::new(state) }
+        let site = Location::caller();
+        let label = match name.as_ref().filter(|name| !name.is_empty()) {
+            Some(name) => format!("the queue {name:?}"),
+            None => format!("the queue at {}:{}", site.file(), site.line()),
+        };
+        Self { name, label, show_key: OnceLock::new(), limiter, meter, state: Mutex::new(state) }
     }
 
     /// Brings the state up to the present and applies `change`. Wakers and the recorder run outside the lock.
@@ -141,13 +156,25 @@ impl<T: Hash + Eq + Clone> Shared<T> {
         state.keys.fire_due_timers(now);
         let result = change(state, now);
         let movement = state.ledger.as_mut().map(|ledger| ledger.settle(&state.keys, now));
+        let stuck = state.patrol.go_round(&state.keys, now);
         let due = state.take_due_waiters();
         drop(guard);
+        stuck.into_iter().for_each(|stuck| self.warn_of(stuck));
         if let (Some(meter), Some(movement)) = (&self.meter, movement) {
             meter.apply(movement);
         }
         due.into_iter().for_each(|waiter| waiter.waker.wake());
         result
+    }
+
+    fn warn_of(&self, Stuck { key, time, workers }: Stuck<T>) {
+        tracing::warn!(
+            key = self.show_key.get().map(|show| show(&key)),
+            workers,
+            "a worker of {} has been stuck for {} s; give what it waits for a timeout",
+            self.label,
+            time.as_secs(),
+        );
     }
 
     pub fn stop(&self) {
@@ -245,9 +272,20 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
     .await
 }
 
-/// A queue of any key type, as seen by whoever shuts it down.
+/// What a queue holds at one moment.
+pub(crate) struct Load {
+    /// The keys that are ready, delayed or in progress, and an estimate of their memory.
+    pub keys: usize,
+    pub bytes: usize,
+    pub ready: usize,
+    pub in_progress: usize,
+    pub longest_in_progress: Option<Duration>,
+}
+
+/// A queue of any key type, as seen by whoever shuts it down or reports on it.
 pub(crate) trait Drain: Send + Sync {
-    fn name(&self) -> Option<&str>;
+    fn label(&self) -> &str;
+    fn load(&self) -> Load;
     /// Refuses further adds and makes retries ready.
     fn start_drain(&self);
     /// Hands out no more keys, and keeps them. The queue counts as drained once none is in progress.
@@ -260,8 +298,16 @@ pub(crate) trait Drain: Send + Sync {
 }
 
 impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> Drain for Shared<T> {
-    fn name(&self) -> Option<&str> {
-        self.name.as_deref()
+    fn label(&self) -> &str {
+        &self.label
+    }
+
+    fn load(&self) -> Load {
+        self.update(|State { keys, .. }, now| {
+            let (ready, in_progress) = (keys.ready_len(), keys.in_progress().len());
+            let longest_in_progress = keys.in_progress().values().min().map(|began| now - *began);
+            Load { keys: keys.len(), bytes: keys.bytes(), ready, in_progress, longest_in_progress }
+        })
     }
 
     fn start_drain(&self) {
@@ -302,7 +348,7 @@ mod tests {
         let _guard = queue.get().await;
         handle.start_drain();
         assert!(queue.is_shutting_down());
-        assert_eq!((handle.name(), handle.in_progress()), (Some("pods"), vec![r#""a""#.to_owned()]));
+        assert_eq!((handle.label(), handle.in_progress()), (r#"the queue "pods""#, vec![r#""a""#.to_owned()]));
         assert!(handle.clone().drained().now_or_never().is_none());
         handle.shut_down();
         assert!(handle.drained().now_or_never().is_some());

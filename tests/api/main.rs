@@ -1,6 +1,7 @@
 //! Behaviour, through the public API.
 
 mod auto_traits;
+mod consumers;
 mod enqueue;
 mod factory;
 mod filters;
@@ -16,6 +17,7 @@ mod mutation;
 mod objects;
 mod reads;
 mod recorder;
+mod report;
 mod runtime;
 mod scene;
 #[path = "../common/seeded.rs"]
@@ -28,6 +30,7 @@ mod trust;
 mod until;
 mod views;
 mod warm_start;
+mod warnings;
 mod workqueue;
 mod workqueue_limiters;
 mod workqueue_metrics;

@@ -12,6 +12,7 @@ mod incidents;
 mod limits;
 mod listeners;
 mod observers;
+mod report;
 #[cfg(feature = "runtime")]
 mod runtime;
 mod sets;

@@ -39,6 +39,7 @@ impl<K: Resource + 'static> DynamicSet<K> {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[track_caller]
     pub fn hold_for<S: 'static, I: IntoIterator<Item = Collection<K>>>(
         &self,
         source: &Informer<S>,

@@ -1,4 +1,4 @@
-//! One view over several informers, which may come and go.
+//! Several informers, which may come and go, read as one.
 
 mod feed;
 mod hold;
@@ -15,7 +15,7 @@ use crate::{
     error::{Error, ErrorKind},
     handler::{EventHandler, Message, Needs, Registration, Venue},
     informer::{Health, Informer, Monitor, jobs::Role},
-    listener::{Event, ListenerOptions},
+    listener::{Event, ListenerOptions, Reader},
     object::Object,
     store::{ALL_NAMESPACES, Selector, Store, object_key, split_key},
     sync::Mutex,
@@ -33,7 +33,7 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 /// [`InformerFactory::informer_set`](crate::InformerFactory::informer_set).
 pub type InformerSet<K> = DynamicSet<K>;
 
-/// Several namespaces, single objects or kinds behind one view.
+/// Several namespaces, single objects or kinds, read as one.
 ///
 /// Each member is an informer of the factory, with a watch of its own. The members that
 /// [`informer_set`](crate::InformerFactory::informer_set) gives a set stay. Any other stays for as long as it has a
@@ -293,12 +293,18 @@ impl<K: 'static> DynamicSet<K> {
     /// those that a [`hold_for`](Self::hold_for) has yet to bring, give initial adds. [`Event::Synced`] comes once, when
     /// they have synced or left. A shutdown of the factory gives
     /// no deletes, and ends the stream.
+    #[track_caller]
     pub fn subscribe(&self) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K> {
         self.subscribe_with(ListenerOptions::new())
     }
 
     /// Like [`subscribe`](Self::subscribe), with options. The bounds of the queue hold for each member.
-    pub fn subscribe_with(&self, options: ListenerOptions<K>) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K> {
+    #[track_caller]
+    pub fn subscribe_with(
+        &self,
+        mut options: ListenerOptions<K>,
+    ) -> impl Stream<Item = Event<K>> + Send + Unpin + use<K> {
+        options.consumer(Reader::Listener);
         Feed::new(self.inner.clone(), options, Needs::default()).filter_map(|message| match message {
             Message::Event(event, _) => future::ready(Some(event)),
             Message::CannotSync(_) => future::ready(None),
@@ -315,12 +321,12 @@ impl<K: 'static> DynamicSet<K> {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[track_caller]
     pub fn add_event_handler(&self, handler: EventHandler<K>) -> Result<Registration, Error> {
-        const LABEL: &str = "a set";
         let (needs, jobs) = (handler.needs.clone(), &self.inner.group.jobs);
         self.informers().iter().try_for_each(|(_, member)| needs.check(member.shared()))?;
-        let monitor = &Arc::new(Monitor::new(LABEL.into(), None));
-        handler.register(&Venue { label: LABEL, monitor, jobs, role: Role::Handler, end: &jobs.dismissed }, |options| {
+        let monitor = &Arc::new(Monitor::new("a set".into(), None));
+        handler.register(&Venue { monitor, jobs, role: Role::Handler, end: &jobs.dismissed }, |options| {
             let feed = Feed::new(self.inner.clone(), options, needs);
             let flush = feed.flusher();
             (feed, flush)

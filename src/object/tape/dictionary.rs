@@ -33,6 +33,8 @@ pub(crate) struct Usage {
 #[derive(Default)]
 pub(crate) struct Dictionary {
     pub(super) fragments: Fragments,
+    /// The size of the copies that have been decoded from its objects.
+    pub decoded: crate::object::Mean,
     hasher: ahash::RandomState,
     ledger: Mutex<Ledger>,
 }

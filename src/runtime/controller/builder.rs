@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Event as Change, ListenerOptions,
     reflector::Location,
+    report::Report,
     runtime::{
         reflector::{ObjectRef, Store, store::Writer},
         utils::{Backoff, CancelableJoinHandle},
@@ -33,7 +34,7 @@ use std::{
     any::{Any, type_name},
     fmt::{self, Debug},
     hash::Hash,
-    sync::Arc,
+    sync::{Arc, OnceLock, Weak},
 };
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -80,6 +81,8 @@ pub struct Controller<K: Resource> {
     /// Each resolves when a listener on an informer has given its initial objects.
     listeners_synced: Vec<oneshot::Receiver<()>>,
     pub(super) caches: Caches,
+    /// Where reporters find the caches, once the controller runs.
+    running: Arc<OnceLock<Weak<Caches>>>,
     backoff: Box<dyn Backoff>,
     graceful_stops: Vec<BoxFuture<'static, ()>>,
     forced_stops: Vec<BoxFuture<'static, ()>>,
@@ -187,7 +190,8 @@ where
                 // Any member, present or future, may have a key function.
                 let mut this = Self::reading(writer.as_reader().with_custom_keys(), dyntype).with_foreign_store();
                 this.caches.informers.push(Box::new(informer.source()));
-                this.listen(move |options| own_store::merged(&set, writer, options.unwrap_or_default()), itself)
+                let named = this.named_options();
+                this.listen(move |options| own_store::merged(&set, writer, named, options.unwrap_or_default()), itself)
             }
         }
     }
@@ -198,6 +202,7 @@ where
             last_options: None,
             listeners_synced: Vec::new(),
             caches: Caches::new(K::kind(&dyntype).to_lowercase()),
+            running: Arc::default(),
             backoff: Box::new(DefaultBackoff::default()),
             graceful_stops: Vec::new(),
             forced_stops: Vec::new(),
@@ -246,6 +251,11 @@ where
         Self { last_options: Some(slot), ..self.signals(triggers::signals(changes, map)) }
     }
 
+    /// The line that makes the listener is the library's, so warnings and reports need a name.
+    fn named_options<Other>(&self) -> ListenerOptions<Other> {
+        ListenerOptions::new().name(format!("{} controller", self.caches.controller))
+    }
+
     /// Adds a trigger on an informer or a set, which the first reconcile then waits for.
     pub(super) fn listen_to<Other: 'static, Signals>(
         mut self,
@@ -264,7 +274,9 @@ where
                 _ = sender.send(());
             }
         };
-        self.listen(move |options| source.subscribe_with(options.unwrap_or_default()).inspect(note_sync).map(Ok), map)
+        let named = self.named_options();
+        let subscribe = move |options: Option<_>| source.subscribe_with(named.and(options.unwrap_or_default()));
+        self.listen(move |options| subscribe(options).inspect(note_sync).map(Ok), map)
     }
 
     /// Gives the options of a listener to the trigger that was added last: a filter, the paths to watch or ignore, or
@@ -325,6 +337,13 @@ where
         self.store.clone()
     }
 
+    /// A function that [reports](crate::report) on all the controller's caches and on its work queue. Take it before
+    /// [`run`](Self::run). It keeps nothing alive, and its reports are empty while the controller is not running.
+    pub fn reporter(&self) -> impl Fn() -> Report + Clone + Send + Sync + use<K> {
+        let running = self.running.clone();
+        move || running.get().and_then(Weak::upgrade).map_or_else(|| Report::new([]), |caches| caches.report())
+    }
+
     /// Reconciles every object in the store for each item of `trigger`. Fresh changes go first, as in a resync.
     #[must_use]
     pub fn reconcile_all_on(self, trigger: impl Stream<Item = ()> + Send + 'static) -> Self {
@@ -382,6 +401,7 @@ where
         ReconcilerFut::Error: std::error::Error + Send + 'static,
     {
         let caches = Arc::new(self.caches);
+        _ = self.running.set(Arc::downgrade(&caches));
         let gate = readiness::gate(self.store.hub().clone(), caches.clone(), self.listeners_synced);
         let setup = Setup { store: self.store, config: self.config, caches, gate, undecodable: self.undecodable };
         let requests = pauses::merge(self.triggers, self.backoff).take_until(first_of(self.graceful_stops));

@@ -1,9 +1,20 @@
 //! Every cache that a controller reads or triggers on. It waits for them to be ready, and to have its writes.
 
 use super::informers::{Members, Source};
-use crate::{Informer, WatchOptions, listener::Hub, reflector::Location, runtime::reflector::Store};
+use crate::{
+    Informer, WatchOptions,
+    listener::Hub,
+    reflector::Location,
+    report::{Report, Section},
+    runtime::reflector::Store,
+    workqueue::Drain,
+};
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// A wait for a cache is logged once it has lasted this long.
@@ -17,6 +28,8 @@ pub(super) struct Caches {
     pub informers: Vec<Box<dyn Members>>,
     /// The stores of the controller's own watches, or the one that it was handed.
     pub stores: Vec<Mirrored>,
+    /// The work queue, once the controller runs.
+    pub queue: OnceLock<Weak<dyn Drain>>,
     pub created_at: Instant,
     warned_at: Mutex<Option<Instant>>,
 }
@@ -32,8 +45,8 @@ pub(super) struct Mirrored {
 
 impl Caches {
     pub fn new(controller: String) -> Self {
-        let (informers, stores, warned_at) = Default::default();
-        Self { controller, informers, stores, created_at: Instant::now(), warned_at }
+        let (informers, stores, queue, warned_at) = Default::default();
+        Self { controller, informers, stores, queue, created_at: Instant::now(), warned_at }
     }
 
     /// Returns whether the store is an informer's.
@@ -57,6 +70,15 @@ impl Caches {
             location.is_of(&[group], plural).then(mirrored)
         });
         informed.chain(self.stores.iter().filter(|store| store.location.is_of(&[group], plural)).cloned()).collect()
+    }
+
+    pub fn report(&self) -> Report {
+        let of_informers = self.all_informers().map(|informer| informer.hub().clone());
+        let hubs = of_informers.chain(self.stores.iter().map(|store| store.hub.clone()));
+        // One informer may serve several triggers.
+        let hubs: BTreeMap<_, _> = hubs.map(|hub| (Arc::as_ptr(&hub), hub)).collect();
+        let queue = self.queue.get().and_then(Weak::upgrade).map(|queue| Section::of_queue(&*queue));
+        Report::new(hubs.values().map(|hub| Section::of_cache(hub)).chain(queue))
     }
 
     /// Whether a wait that began then is to be logged now.

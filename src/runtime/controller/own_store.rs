@@ -25,7 +25,12 @@ pub(super) struct OwnStore<Decoded, K> {
 
 impl<Decoded, K> OwnStore<Decoded, K> {
     pub fn new(writer: Writer<Decoded>, options: ListenerOptions<K>) -> Self {
-        Self { writer, options, listener: None, is_replay_due: false }
+        Self {
+            writer,
+            options: ListenerOptions::new().name("controller").and(options),
+            listener: None,
+            is_replay_due: false,
+        }
     }
 
     /// It fails if the object does not decode, and the store keeps the version before. That has been logged.
@@ -81,10 +86,10 @@ impl<Decoded, K> OwnStore<Decoded, K> {
 pub(super) fn merged<K: 'static>(
     set: &DynamicSet<K>,
     writer: Writer<K>,
+    mut unfiltered: ListenerOptions<K>,
     mut options: ListenerOptions<K>,
 ) -> impl Stream<Item = watcher::Result<Change<K>>> + use<K> {
     // The members know their own resync periods, so resyncs come from them and are only filtered here.
-    let mut unfiltered = ListenerOptions::new();
     unfiltered.resync = options.resync.take();
     OwnStore::new(writer, options).changes(set.subscribe_with(unfiltered), |store, change| {
         match change {

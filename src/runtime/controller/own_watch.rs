@@ -5,7 +5,7 @@ use crate::{
     Event as Change, ListenerOptions, Object, Paths, WatchOptions,
     error::Error,
     json::{self, Selection},
-    object::{self, DEFAULT_MAX_DEPTH, Interned, Interner},
+    object::{self, DEFAULT_MAX_DEPTH, Interned},
     reflector::{Receiver, Source},
     runtime::{
         reflector::{identity, store::Writer},
@@ -55,7 +55,6 @@ impl<Decoded: 'static> OwnWatch<Decoded> {
         let snapshot_version = Arc::<Mutex<String>>::default();
         let reader = Interning {
             cache: self.writer.as_reader().cache().clone(),
-            interner: Interner::new(),
             retained: self.retained,
             latest: None,
             snapshot_version: snapshot_version.clone(),
@@ -79,7 +78,6 @@ impl<Decoded: 'static> OwnWatch<Decoded> {
 
 struct Interning {
     cache: Arc<Cache>,
-    interner: Interner,
     retained: Option<Selection>,
     /// What a new object is interned beside.
     latest: Option<Interned>,
@@ -90,7 +88,7 @@ struct Interning {
 impl Interning {
     fn intern(&self, json: &[u8], head: &Head) -> Result<Interned, Error> {
         let previous = self.cache.get(Key::new(head.key().as_bytes()));
-        self.interner.intern_item(json, head, head.key(), previous.as_deref().or(self.latest.as_deref()), None)
+        self.cache.interner.intern_item(json, head, head.key(), previous.as_deref().or(self.latest.as_deref()), None)
     }
 }
 

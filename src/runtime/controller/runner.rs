@@ -65,6 +65,7 @@ where
 {
     let Setup { store, config, caches, gate, undecodable } = setup;
     let queue = WorkQueue::builder().name(&caches.controller).build();
+    _ = caches.queue.set(queue.downgrade());
     // The runner limits its own turns. A busy watch may have spent the task's budget, and must not starve the queue.
     let take = |queue: WorkQueue<_>| unconstrained(async { Some((queue.get().await?, queue)) });
     let mut runner = Runner {
@@ -72,7 +73,7 @@ where
         is_stopping: false,
         gate: Some(gate),
         ready_tasks: stream::unfold(queue.clone(), take).boxed(),
-        refresh: queue.clone().keep_metrics_fresh().boxed(),
+        refresh: queue.clone().keep_watch().boxed(),
         meter: Meter::new(&caches.controller, config.concurrency),
         debounced_until: Instant::now(),
         running: FuturesUnordered::new(),
@@ -103,7 +104,7 @@ struct Runner<K: Resource + 'static, Q, Requests, Start, Policy, Fut: Future> {
     gate: Option<BoxFuture<'static, Result<(), WriterDropped>>>,
     queue: WorkQueue<Arc<Task<K>>>,
     ready_tasks: BoxStream<'static, Taken<K>>,
-    /// Keeps the queue's gauges moving while every reconcile is stuck. It never ends.
+    /// Keeps the queue's gauges and warnings coming while every reconcile is stuck. It never ends.
     refresh: BoxFuture<'static, ()>,
     meter: Option<Arc<Meter>>,
     /// When the debounce of the latest request ends.

@@ -26,6 +26,7 @@ pub struct ReflectHandle<K> {
 }
 
 impl<K> ReflectHandle<K> {
+    #[track_caller]
     pub(super) fn new(reader: Store<K>, buf_size: usize) -> Self {
         let listener = Listener::new(reader.hub().clone(), ListenerOptions::new().max_events(buf_size), None);
         Self { listener, reader, buf_size }
@@ -53,6 +54,7 @@ impl<K> Stream for ReflectHandle<K> {
 }
 
 impl<K> Clone for ReflectHandle<K> {
+    #[track_caller]
     fn clone(&self) -> Self {
         Self::new(self.reader(), self.buf_size)
     }

@@ -11,6 +11,7 @@ use crate::{
     error::Error,
     listener::Hub,
     object::{Decoded, Interned},
+    report::{Report, Section},
     store::{ALL_NAMESPACES, Cache, Found, Key},
 };
 use k8s_openapi::api::core::v1::Namespace;
@@ -63,6 +64,12 @@ impl<K: Send + Sync + 'static> Store<K> {
 }
 
 impl<K> Store<K> {
+    /// What the store's memory goes to, and how far behind each subscriber is.
+    #[must_use]
+    pub fn report(&self) -> Report {
+        Report::new([Section::of_cache(self.hub())])
+    }
+
     /// Waits for the first complete snapshot. It does not drive the stream, and is cancel safe.
     ///
     /// # Errors

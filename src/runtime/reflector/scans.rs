@@ -9,9 +9,6 @@ use std::{
 
 /// Below this much JSON, what is kept decoded is not worth anyone's attention.
 const LARGE_JSON: usize = 1 << 20;
-/// What a JSON object with members takes once it is decoded, besides its text. Most are nodes of a `BTreeMap`.
-const BYTES_PER_MAP: usize = 400;
-const SAMPLES: usize = 16;
 
 #[derive(Default)]
 pub(super) struct ScanNotice {
@@ -26,7 +23,7 @@ impl ScanNotice {
         }
         let (objects, (len, json_bytes)) = (cache.decoded_len(), cache.size());
         if objects.saturating_mul(json_bytes / len.max(1)) >= LARGE_JSON && !self.is_given.swap(true, Relaxed) {
-            let bytes = objects * mean_decoded_size(cache);
+            let bytes = cache.footprint().decoded.bytes;
             tracing::info!(
                 %caller,
                 r#type = type_name::<K>(),
@@ -38,12 +35,4 @@ impl ScanNotice {
             );
         }
     }
-}
-
-/// An estimate, since a `K` cannot be asked for its size.
-fn mean_decoded_size(cache: &Cache) -> usize {
-    let (snapshot, step) = (cache.snapshot(), cache.len().div_ceil(SAMPLES).max(1));
-    let size = |json: Vec<u8>| json.len() + BYTES_PER_MAP * memchr::memmem::find_iter(&json, b"{\"").count();
-    let sizes: Vec<_> = snapshot.iter().step_by(step).map(|(_, entry)| size(entry.interned.compact_json())).collect();
-    sizes.iter().sum::<usize>() / sizes.len().max(1)
 }

@@ -176,13 +176,13 @@ impl<K> Writer<K> {
     where
         K: Send + Sync + 'static,
     {
-        let cache = Cache::new(warn_now_and_then());
+        let cache = Arc::new(Cache::new(format!("the store of {}", type_name::<K>()), warn_now_and_then()));
         cache.expire_on_own_timer(None);
         let publisher = Publisher::new(cache.clone());
         Self {
+            interner: cache.interner.clone(),
             reader: Store::new(crate::Store::new(cache, None), publisher.hub().clone(), decode),
             publisher,
-            interner: Interner::new(),
             codec: None,
             decode_of: None,
             has_explained: true,
@@ -290,8 +290,9 @@ impl<K> Writer<K> {
     }
 
     /// A stream of the objects in the store and of those that change, or `None` if the writer is not shared.
+    #[track_caller]
     pub fn subscribe(&self) -> Option<ReflectHandle<K>> {
-        self.buf_size.map(|buf_size| ReflectHandle::new(self.as_reader(), buf_size))
+        Some(ReflectHandle::new(self.as_reader(), self.buf_size?))
     }
 
     /// Call before each event of a stream. It frees garbage a little at a time, and is pending for one turn if a

@@ -257,7 +257,7 @@ async fn a_shutdown_gives_no_deletes_and_waits_for_the_handlers() {
     let _stuck = factory.dynamic_set::<Pod>().add_event_handler(stuck).unwrap();
     sleep(SECOND).await;
     let message = factory.shutdown_within(SECOND).await.unwrap_err().to_string();
-    assert!(message.ends_with("for a handler of a set"), "{message}");
+    assert!(message.contains(&format!("for the handler at {}:", file!())), "{message}");
     drop(hold);
     assert_eq!(events.map(describe).collect::<Vec<_>>().await, ["initial a/1", "Synced"]);
     assert_eq!(log.take(), ["initial a/1", "Synced"]);

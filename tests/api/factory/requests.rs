@@ -1,41 +1,9 @@
 //! A request gets all that it asked for, or an error.
 
 use super::*;
+use crate::warnings::Warnings;
 use futures::StreamExt;
 use kube_informer::{ALL_NAMESPACES, CacheFile, Event, Informer, InformerBuilder, Paths};
-use tracing::subscriber::DefaultGuard;
-
-impl std::io::Write for Log {
-    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        self.push(String::from_utf8_lossy(line));
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-struct Warnings(Log, #[expect(dead_code, reason = "they act by being there")] (tracing::Dispatch, DefaultGuard));
-
-impl Warnings {
-    fn new() -> Self {
-        let log = Log::default();
-        let writer = log.clone();
-        let subscriber =
-            tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(move || writer.clone());
-        // Beside a subscriber that is the only one, other threads would decide for it which log lines are enabled.
-        let second = tracing::Dispatch::new(tracing_subscriber::registry());
-        Self(log, (second, tracing::subscriber::set_default(subscriber.finish())))
-    }
-
-    #[track_caller]
-    fn expect(&self, texts: &[&str]) {
-        let lines = self.0.take();
-        let all_match = lines.iter().zip(texts).all(|(line, text)| line.contains(text));
-        assert!(lines.len() == texts.len() && all_match, "{lines:#?}");
-    }
-}
 
 type Edit = fn(InformerBuilder<ConfigMap>) -> InformerBuilder<ConfigMap>;
 
@@ -51,7 +19,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, kube_informer::Error>, 
 
 #[tokio::test(start_paused = true)]
 async fn before_the_start_nothing_is_ready_and_after_it_a_request_starts_at_once() {
-    let (server, warnings) = (crate::seeded::server(), Warnings::new());
+    let (server, warnings) = (crate::seeded::server(), Warnings::capture());
     let factory = InformerFactory::new(server.client());
     let early = factory.informer::<Node>().unwrap();
     let (name, health) = factory.health().remove(0);

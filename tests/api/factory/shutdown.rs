@@ -62,7 +62,7 @@ async fn the_deadline_names_stuck_handlers_even_of_removed_informers() {
     let (nodes, pods) = (factory.informer::<Node>().unwrap(), factory.informer::<Pod>().unwrap());
     let named = EventHandler::new().options(ListenerOptions::new().name("taints")).on_event_async(|_| pending());
     let _named = nodes.add_event_handler(named).unwrap();
-    let _unnamed = pods.add_event_handler(EventHandler::new().on_event_async(|_| pending())).unwrap();
+    let (_unnamed, line) = (pods.add_event_handler(EventHandler::new().on_event_async(|_| pending())), line!());
     let _innocent = nodes.add_event_handler(EventHandler::new()).unwrap();
     let queue = attached(&factory, "idle");
     start(&factory).await;
@@ -71,8 +71,9 @@ async fn the_deadline_names_stuck_handlers_even_of_removed_informers() {
     drop(pods);
 
     let error = factory.shutdown_within(3 * SECOND).await.unwrap_err();
-    let expected = r#"the shutdown was still waiting after 3s for a handler of /api/v1/pods, the handler "taints""#;
-    assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Timeout, expected));
+    let culprits = format!(r#"the handler "taints", the handler at {}:{line}"#, file!());
+    let expected = format!("the shutdown was still waiting after 3s for {culprits}");
+    assert_eq!((error.kind(), error.to_string()), (ErrorKind::Timeout, expected));
     assert!(queue.is_shutting_down());
     factory.shutdown_within(SECOND).await.unwrap();
 }

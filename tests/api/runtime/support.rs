@@ -1,20 +1,12 @@
 //! Objects, types and observers that the tests of the runtime share.
 
+pub use crate::warnings::Warnings;
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
-use std::{
-    cell::Cell,
-    io,
-    sync::{Arc, LazyLock, Mutex},
-    time::Duration,
-};
-use tracing::{
-    Dispatch, Level,
-    subscriber::{DefaultGuard, NoSubscriber},
-};
+use std::{cell::Cell, time::Duration};
 
 pub fn config_map(name: &str, value: &str) -> ConfigMap {
     let metadata = json!({"name": name, "namespace": "default", "labels": {"value": value}});
@@ -89,48 +81,4 @@ fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     let data = serde_json::Value::deserialize(deserializer)?;
     let value = data["value"].as_str().unwrap_or_default();
     value.parse().map_err(|_| serde::de::Error::custom(format!("{value} is no number")))
-}
-
-/// The warnings and errors that this thread logs while it lives.
-pub struct Warnings {
-    text: Text,
-    _installed: DefaultGuard,
-}
-
-#[derive(Clone, Default)]
-struct Text(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Text {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Warnings {
-    pub fn capture() -> Self {
-        Self::down_to(Level::WARN)
-    }
-
-    pub fn down_to(level: Level) -> Self {
-        // While there is only one subscriber, tracing lets a thread that has none turn a log line off for all.
-        static SECOND: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(NoSubscriber::new()));
-        LazyLock::force(&SECOND);
-        let text = Text::default();
-        let writer = text.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(level).without_time();
-        Self {
-            text,
-            _installed: tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish()),
-        }
-    }
-
-    /// The lines since the last call. Each starts with its level.
-    pub fn take(&self) -> Vec<String> {
-        let text = String::from_utf8(std::mem::take(&mut self.text.0.lock().unwrap())).unwrap();
-        text.lines().map(|line| line.trim().to_owned()).collect()
-    }
 }
