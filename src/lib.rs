@@ -85,12 +85,13 @@ pub mod workqueue;
 pub use error::{Error, ErrorKind};
 pub use group::{Collection, DynamicSet, FactoryBuilder, Hold, InformerFactory, InformerSet};
 pub use handler::{EventHandler, Owner, Registration};
-pub use informer::{Follower, Health, Informer, InformerBuilder, MutationCache, Run, State, Stats};
+pub use informer::{Follower, Health, Informer, InformerBuilder, MutationCache, Run, State};
 pub use json::{Paths, Pointer};
 pub use listener::{Event, Listener, ListenerOptions, Progress};
 pub use object::{Field, Interner, Object};
 pub use persistence::CacheFile;
 pub use reflector::{Shard, WatchOptions};
+pub use report::stats::Stats;
 pub use store::{
     ALL_NAMESPACES, AsSelector, Index, NAMESPACE_INDEX, Selector, Snapshot, Store, View, ViewSnapshot, object_key,
     split_key,

@@ -2,6 +2,9 @@
 
 mod stable;
 mod string;
+mod transform;
+
+pub(crate) use transform::{Transform, transform_of};
 
 use crate::{error::catch, object::decode_slice};
 use serde::{Serialize, de::DeserializeOwned};

@@ -8,6 +8,7 @@ use crate::{
     origin::{Closure, Origin},
     persistence::CacheFile,
     reflector::{Source, WatchOptions},
+    serialize::transform_of,
     store::{AsSelector, Index},
 };
 use kube_client::{Api, Resource};
@@ -128,7 +129,7 @@ impl<K> InformerBuilder<K> {
     where
         K: Serialize + DeserializeOwned,
     {
-        let transform = Closure { origin: Origin::of(&transform), call: super::transform::typed(transform) };
+        let transform = Closure { origin: Origin::of(&transform), call: transform_of(transform) };
         self.plan.settings.pipeline.transforms.push(transform);
         self
     }

@@ -136,7 +136,8 @@ async fn run(shared: Arc<Shared>, _job: Job, mirror: Option<Box<Mirror>>, delay:
         }
         #[cfg(feature = "metrics")]
         if let Some(meter) = mirror.meter.clone() {
-            background.push(Box::pin(async { match meter.run(shared).await {} }));
+            let is_current = || shared.monitor.state() == super::State::Current;
+            background.push(Box::pin(async move { match meter.run(&shared.hub, &shared.pulse, is_current).await {} }));
         }
         let watch = async {
             mirror.warm_start().await;

@@ -23,7 +23,7 @@ pub(super) const MIN_WORK: usize = 4096;
 
 pub(super) struct Mirror {
     #[cfg(feature = "metrics")]
-    pub meter: Option<Arc<super::meter::Meter>>,
+    pub meter: Option<Arc<crate::report::meter::Meter>>,
     pub driver: Driver,
     pub publisher: Publisher,
     pub pipeline: Pipeline,
@@ -81,7 +81,7 @@ impl Mirror {
     }
 
     #[cfg(feature = "metrics")]
-    fn stopwatch(&self, so_far: Duration) -> Option<super::meter::Stopwatch> {
+    fn stopwatch(&self, so_far: Duration) -> Option<crate::report::meter::Stopwatch> {
         self.meter.as_ref().map(|meter| meter.time(so_far))
     }
 

@@ -7,16 +7,12 @@ mod health;
 mod intake;
 pub(crate) mod jobs;
 mod lifecycle;
-#[cfg(feature = "metrics")]
-mod meter;
 mod mirror;
 mod monitor;
 mod mutation;
 mod pipeline;
 mod plan;
-mod stats;
 mod stop;
-mod transform;
 mod trust;
 mod warm_start;
 
@@ -30,13 +26,12 @@ pub use mutation::MutationCache;
 #[cfg(feature = "runtime")]
 pub(crate) use mutation::is_lingering;
 pub(crate) use plan::{Plan, Ties};
-pub use stats::Stats;
 pub(crate) use stop::Stop;
 
 use crate::{
     error::{Error, ErrorKind},
     listener::{Hub, Listener, ListenerOptions},
-    report::{Report, Section},
+    report::{Report, Section, stats::Stats},
     store::Store,
     sync::Mutex,
     time,
@@ -187,7 +182,7 @@ impl<K> Informer<K> {
 
     /// Sizes and counts. It takes time in proportion to the number of listeners.
     pub fn stats(&self) -> Stats {
-        self.shared().stats()
+        Stats::of(self.hub(), &self.shared().pulse)
     }
 
     /// What the informer's memory goes to, and how far behind each listener and handler is.

@@ -5,19 +5,16 @@ use crate::{
     json::{self, Paths, Pruning},
     object::{Field, Interned, Interner, Stored, check},
     origin::Closure,
+    serialize::Transform,
     store::Cache,
-    wire::Item,
+    wire::{IDENTITY, Item},
 };
 use std::borrow::Cow;
 
-/// Retained with whatever else is, so that the object still decodes and can be written back.
-const IDENTITY: [&str; 6] =
-    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
-/// Retained too, since selectors, indexes and handlers find objects by these.
+/// Retained with the identity, since selectors, indexes and handlers find objects by these.
 const LINKS: [&str; 2] = ["/metadata/labels", "/metadata/ownerReferences"];
 
 pub(super) type KeyFunction = dyn Fn(Field<'_>) -> String + Send + Sync;
-pub(super) type Transform = dyn Fn(&[u8]) -> Result<Vec<u8>, Error> + Send + Sync;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Pipeline {

@@ -157,7 +157,7 @@ impl Plan {
         let mut mirror = Mirror {
             keeper: keeper.clone(),
             #[cfg(feature = "metrics")]
-            meter: super::meter::Meter::new(name, &location),
+            meter: crate::report::meter::Meter::new(name, &location),
             interner: hub.cache.interner.clone(),
             driver: Driver::new(source, watch),
             publisher,

@@ -17,7 +17,10 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "metrics")]
+pub(crate) mod meter;
 mod paths;
+pub(crate) mod stats;
 mod table;
 
 use crate::{
@@ -151,11 +154,11 @@ impl Part {
     }
 }
 
-pub(crate) fn total(parts: &[Part]) -> usize {
+fn total(parts: &[Part]) -> usize {
     parts.iter().map(|part| part.bytes).sum()
 }
 
-pub(crate) fn parts(hub: &Hub, footprint: Footprint, queues: &HubStats) -> Vec<Part> {
+fn parts(hub: &Hub, footprint: Footprint, queues: &HubStats) -> Vec<Part> {
     let mut parts = vec![
         Part::counted("objects", footprint.objects),
         Part::counted("old versions", footprint.old_versions),

@@ -8,6 +8,7 @@ use crate::{
     json::{self, Paths, Selection},
     object::{Field, Interned, Interner, Stored},
     store::{Cache, Tally},
+    wire::IDENTITY,
 };
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -20,8 +21,6 @@ const BYTES_PER_TURN: usize = 128 << 10;
 /// The keys of other members, such as `data` or the annotations, are contents too, and may not be named.
 const SECTIONS: [&str; 3] = ["metadata", "spec", "status"];
 const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
-const IDENTITY: [&str; 6] =
-    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];
 
 pub(super) async fn weigh(cache: Arc<Cache>) -> Vec<Part> {
     let ((objects, json_bytes), footprint) = (cache.size(), cache.footprint());

@@ -24,3 +24,7 @@ pub(crate) use watch::{EventType, WatchDecoder, WatchPart};
 /// Why a body cannot be read any further. The text never quotes the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Malformed(pub &'static str);
+
+/// The paths without which an object would not decode, or could not be written back.
+pub(crate) const IDENTITY: [&str; 6] =
+    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/uid", "/metadata/resourceVersion"];

@@ -2,8 +2,11 @@
 //!
 //! Only the latency is recorded for each event. The rest is sampled from the statistics, which are kept anyway.
 
-use super::{State, Stats, lifecycle::Shared};
-use crate::reflector::Location;
+use super::stats::Stats;
+use crate::{
+    listener::Hub,
+    reflector::{Location, Pulse},
+};
 use metrics::{Counter, Gauge, Histogram};
 use std::{
     convert::Infallible,
@@ -15,12 +18,12 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// A float holds this many decimal digits exactly.
 const VERSION_DIGITS: usize = 15;
 
-/// The name of a series, its help, and how to read it.
-type Series<T> = (&'static str, &'static str, fn(&Stats, State) -> T);
+/// The name of a series, its help, and how to read it from the statistics and from whether the cache is current.
+type Series<T> = (&'static str, &'static str, fn(&Stats, bool) -> T);
 
 const GAUGES: [Series<usize>; 8] = [
     ("informer_running", "Informers that have started and not stopped", |_, _| 1),
-    ("informer_current", "Informers that are following the server", |_, state| usize::from(state == State::Current)),
+    ("informer_current", "Informers that are following the server", |_, is_current| is_current.into()),
     ("informer_store_objects", "Objects in the cache", |stats, _| stats.objects),
     ("informer_store_bytes", "All the memory that the informer holds", |stats, _| stats.cached_bytes),
     ("informer_store_json_bytes", "Length of the JSON of the objects in the cache", |stats, _| stats.json_bytes),
@@ -38,7 +41,7 @@ const COUNTERS: [Series<u64>; 6] = [
     ("informer_resumed_snapshots_total", "Starts from a file with no list", |stats, _| stats.resumed_snapshots),
 ];
 
-pub(super) struct Meter {
+pub(crate) struct Meter {
     gauges: [Gauge; GAUGES.len()],
     counters: [Counter; COUNTERS.len()],
     version: Gauge,
@@ -75,16 +78,16 @@ impl Meter {
     }
 
     /// Keeps the series up to date. Dropping the future takes the informer's share of the gauges back.
-    pub async fn run(self: Arc<Self>, shared: &Shared) -> Infallible {
-        let mut share = Share { meter: self, shared, gauges: [0; _], counters: [0; _], version: None };
+    pub async fn run(self: Arc<Self>, hub: &Hub, pulse: &Pulse, is_current: impl Fn() -> bool) -> Infallible {
+        let mut share = Share { meter: self, hub, pulse, gauges: [0; _], counters: [0; _], version: None };
         loop {
-            share.settle(true);
+            share.settle(true, is_current());
             tokio::time::sleep(REFRESH).await;
         }
     }
 }
 
-pub(super) struct Stopwatch(Histogram, Duration, Instant);
+pub(crate) struct Stopwatch(Histogram, Duration, Instant);
 
 impl Drop for Stopwatch {
     fn drop(&mut self) {
@@ -95,18 +98,18 @@ impl Drop for Stopwatch {
 /// What one informer has contributed so far.
 struct Share<'a> {
     meter: Arc<Meter>,
-    shared: &'a Shared,
+    hub: &'a Hub,
+    pulse: &'a Pulse,
     gauges: [usize; GAUGES.len()],
     counters: [u64; COUNTERS.len()],
     version: Option<u64>,
 }
 
 impl Share<'_> {
-    fn settle(&mut self, is_running: bool) {
-        let stats = self.shared.stats();
-        let state = self.shared.monitor.state();
+    fn settle(&mut self, is_running: bool, is_current: bool) {
+        let stats = Stats::of(self.hub, self.pulse);
         for ((gauge, booked), (.., read)) in self.meter.gauges.iter().zip(&mut self.gauges).zip(GAUGES) {
-            let value = if is_running { read(&stats, state) } else { 0 };
+            let value = if is_running { read(&stats, is_current) } else { 0 };
             if value > *booked {
                 gauge.increment((value - *booked) as f64);
             } else if value < *booked {
@@ -115,11 +118,11 @@ impl Share<'_> {
             *booked = value;
         }
         for ((counter, booked), (.., read)) in self.meter.counters.iter().zip(&mut self.counters).zip(COUNTERS) {
-            let value = read(&stats, state);
+            let value = read(&stats, is_current);
             counter.increment(value - std::mem::replace(booked, value));
         }
         // Versions do not add up, so this one gauge shows the informer that moved last.
-        let version = last_digits(&self.shared.hub.cache.version());
+        let version = last_digits(&self.hub.cache.version());
         if std::mem::replace(&mut self.version, version) != version
             && let Some(version) = version
         {
@@ -130,7 +133,7 @@ impl Share<'_> {
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.settle(false);
+        self.settle(false, false);
     }
 }
 

@@ -1,7 +1,6 @@
 //! What an informer holds and costs.
 
-use super::lifecycle::Shared;
-use crate::report;
+use crate::{listener::Hub, reflector::Pulse};
 
 /// What an informer holds at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,24 +42,23 @@ pub struct Stats {
     pub resumed_snapshots: u64,
 }
 
-impl Shared {
-    pub fn stats(&self) -> Stats {
-        let ((objects, json_bytes), hub) = (self.hub.cache.size(), self.hub.stats());
-        let footprint = self.hub.cache.footprint();
-        let traffic = self.pulse.traffic();
-        Stats {
+impl Stats {
+    pub(crate) fn of(hub: &Hub, pulse: &Pulse) -> Self {
+        let (objects, json_bytes) = hub.cache.size();
+        let (footprint, queues, traffic) = (hub.cache.footprint(), hub.stats(), pulse.traffic());
+        Self {
             objects,
             json_bytes,
             versions: objects + footprint.old_versions.count,
             dictionary_entries: footprint.dictionary.count,
             dictionary_bytes: footprint.dictionary.bytes,
             decoded_objects: footprint.decoded.count,
-            cached_bytes: report::total(&report::parts(&self.hub, footprint, &hub)),
-            listeners: hub.listeners,
-            lagging_listeners: hub.lagging,
-            queued_events: hub.queued,
-            dropped_events: hub.dropped,
-            catch_ups: hub.catch_ups,
+            cached_bytes: super::total(&super::parts(hub, footprint, &queues)),
+            listeners: queues.listeners,
+            lagging_listeners: queues.lagging,
+            queued_events: queues.queued,
+            dropped_events: queues.dropped,
+            catch_ups: queues.catch_ups,
             received_bytes: traffic.received_bytes,
             whole_snapshots: traffic.whole_snapshots,
             difference_snapshots: traffic.difference_snapshots,

@@ -1,10 +1,9 @@
 //! Turns an edit of a typed object into a rewrite of its JSON.
 
-use super::pipeline::Transform;
+use super::Serialized;
 use crate::{
     error::{Error, ErrorKind},
     object::decode_slice,
-    serialize::Serialized,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -17,7 +16,11 @@ use std::{
 /// Each trial decodes the object. A type that needs more gets its own JSON, and the warning.
 const MAX_TRIALS: usize = 100;
 
-pub(super) fn typed<K: Serialize + DeserializeOwned>(edit: impl Fn(&mut K) + Send + Sync + 'static) -> Arc<Transform> {
+pub(crate) type Transform = dyn Fn(&[u8]) -> Result<Vec<u8>, Error> + Send + Sync;
+
+pub(crate) fn transform_of<K: Serialize + DeserializeOwned>(
+    edit: impl Fn(&mut K) + Send + Sync + 'static,
+) -> Arc<Transform> {
     let warning = Once::new();
     Arc::new(move |json| {
         let mut object: K = decode_slice(json)?;
