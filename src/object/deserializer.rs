@@ -347,6 +347,7 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
 struct Contents<'r, 'de> {
     reader: &'r mut Reader<'de>,
     is_after_key: bool,
+    /// The entries so far, if this is a map.
     items: usize,
     /// Of the latest key, if that is a map's. A struct's is a small tag.
     key_size: usize,
@@ -376,11 +377,9 @@ impl<'de> de::SeqAccess<'de> for Contents<'_, 'de> {
     #[inline]
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         if !self.reader.has_item() {
-            let capacity = if self.items == 0 { 0 } else { self.items.next_power_of_two().max(4) };
-            self.reader.owned_bytes += capacity * size_of::<S::Value>();
             return Ok(None);
         }
-        self.items += 1;
+        self.reader.owned_bytes += size_of::<S::Value>();
         self.reader.value(seed).map(Some)
     }
 
