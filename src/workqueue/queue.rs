@@ -367,6 +367,12 @@ impl<T: Hash + Eq + Clone> Guard<T> {
         self.priority
     }
 
+    /// Says that the key is only being kept back, so that no worker is called stuck on its account.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn park(&self) {
+        self.shared.update(|state, _| state.patrol.parked.insert(self.key.clone()));
+    }
+
     /// Queues the key again, because its worker was cut off. The work had been accepted, so no shutdown refuses it.
     pub(crate) fn put_back(&self) {
         self.shared.update(|state, now| state.keys.add(self.key.clone(), self.priority, now));
@@ -389,6 +395,7 @@ impl<T: Hash + Eq + Clone> Drop for Guard<T> {
                 state.keys.add_at(self.key.clone(), self.priority, deadline(now, backoff), true);
             }
             state.keys.finish(self.add);
+            state.patrol.note_done(&self.key);
             state.keys.done(&self.key).map(|started| now - started)
         });
         if let (Some(meter), Some(time)) = (&self.shared.meter, time) {

@@ -61,7 +61,7 @@ pub(super) struct State<T> {
     is_cut_off: bool,
     /// Present if the queue has a meter.
     ledger: Option<Ledger>,
-    patrol: Patrol,
+    pub patrol: Patrol<T>,
     getters: BTreeMap<u64, Waiter>,
     /// Waiters that take no key.
     observers: BTreeMap<u64, Waiter>,
@@ -136,7 +136,7 @@ impl<T: Hash + Eq + Clone> Shared<T> {
             is_halted: false,
             is_cut_off: false,
             ledger: meter.as_ref().map(|_| Ledger::default()),
-            patrol: Patrol::default(),
+            patrol: Patrol::new(),
             getters: BTreeMap::new(),
             observers: BTreeMap::new(),
             last_waiter: 0,

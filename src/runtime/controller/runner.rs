@@ -225,6 +225,7 @@ where
 
     fn start(&mut self, task: Taken<K>) -> Result<(), Error<E, Q>> {
         if let Some(wait) = self.caches.wait_for_namespace(task.object.namespace.as_deref().unwrap_or_default()) {
+            task.park();
             self.held.push(wait.map(move |()| task.put_back()).boxed());
             return Ok(());
         }
@@ -283,6 +284,7 @@ where
         }
         let reference = task.object.clone();
         if let Some(wait) = writes.wait_until_cached(&reference) {
+            task.park();
             self.held.push(wait.map(move |()| drop(task)).boxed());
         }
         match result {
