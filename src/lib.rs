@@ -66,6 +66,7 @@ mod json;
 mod listener;
 #[cfg(test)]
 mod model_checks;
+mod numbers;
 mod object;
 mod origin;
 mod persistence;

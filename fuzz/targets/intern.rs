@@ -9,6 +9,7 @@ mod oracle;
 #[path = "../../tests/api/objects/tree.rs"]
 mod tree;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use kube_informer::{Interner, Object};
 use serde_json::Value;
 use tree::Tree;
@@ -43,6 +44,18 @@ fn run(input: &[u8]) {
             (b'e', [high, low, gone, new @ ..], Some((_, json))) => {
                 let (before, after) = json.split_at(usize::from(u16::from_be_bytes([*high, *low])) % json.len());
                 vec![[before, new, after.get(usize::from(gone % 48)..).unwrap_or_default()].concat()]
+            }
+            // A long text, which a fuzzer would hardly find: layers of base64, or repeats at the level that is compressed.
+            (b'l', [count, layers, part @ ..], _) if part.len() <= 256 => {
+                let repeated = vec![part; usize::from(count % 32) + 1].join(&b',');
+                let value = match layers % 4 {
+                    0 => [b"[[[[", &*repeated, b"]]]]"].concat(),
+                    layers => {
+                        let encoded = (0..layers).fold(repeated, |text, _| STANDARD.encode(text).into_bytes());
+                        [b"\"", &*encoded, b"\""].concat()
+                    }
+                };
+                vec![[br#"{"metadata":{"name":"long-text"},"spec":"#, &*value, b"}"].concat()]
             }
             _ => vec![rest.to_vec()],
         };

@@ -17,6 +17,7 @@ pub use settings::{Collection, FactoryBuilder};
 use crate::{
     error::{Error, ErrorKind},
     informer::{Claim, ErrorHandler, Informer, Plan, Run, Shared, Ties, jobs::Jobs},
+    object::Dictionaries,
     reflector::Shard,
     sync::Mutex,
     workqueue::Drain,
@@ -60,6 +61,7 @@ enum Phase {
 struct State {
     phase: Phase,
     members: HashMap<Identity, Member>,
+    dictionaries: Dictionaries,
     /// By the member's number in the roll, which is the order of the requests.
     unstarted: BTreeMap<u64, (Identity, Run)>,
     /// Where `start` was called.
@@ -186,7 +188,8 @@ impl Group {
             show_stop();
             signals.note_stop();
         });
-        let ties = Ties { jobs: self.jobs.clone(), changed: self.roll.signals.changed.clone(), on_stop };
+        let interner = state.dictionaries.interner(&plan.source.location.group, &plan.source.location.plural);
+        let ties = Ties { jobs: self.jobs.clone(), changed: self.roll.signals.changed.clone(), on_stop, interner };
         let (shared, run) = plan.build(Some(ties));
         shared.monitor.note_unstarted(true);
         let informer = Informer::new(shared.clone(), Duration::ZERO, None);

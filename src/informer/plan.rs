@@ -56,6 +56,8 @@ pub(crate) struct Ties {
     /// Signals each change of a member's health.
     pub changed: Arc<Notify>,
     pub on_stop: OnStop,
+    /// Draws on the dictionary of the members that have the same kind.
+    pub interner: Interner,
 }
 
 impl Plan {
@@ -138,7 +140,8 @@ impl Plan {
         let verdict = monitor.add_handlers(&error_handlers, true).and(verdict);
         let (reporter, observer) = (monitor.clone(), monitor.clone());
         let mut cache = Cache::new(monitor.subject.clone(), move |error| reporter.report(error));
-        (cache.pruning, cache.interner) = (pipeline.known_gaps(), Interner::with_max_depth(watch.max_depth));
+        let interner = ties.as_ref().map_or_else(Interner::new, |ties| ties.interner.clone());
+        (cache.pruning, cache.interner) = (pipeline.known_gaps(), interner.with_max_depth(watch.max_depth));
         cache.upkeep_bytes += WATCH_BYTES;
         let publisher = Publisher::new(Arc::new(cache));
         let hub = publisher.hub().clone();

@@ -43,7 +43,7 @@ fn an_entry_is_released_with_its_last_user_while_other_threads_encode() {
         drop(users);
         encoders.into_iter().for_each(|encoder| encoder.join().unwrap());
         let usage = interner.usage();
-        assert_eq!((usage.tapes, usage.fragments, usage.tape_bytes, usage.json_bytes), (0, 0, 0, 0));
+        assert_eq!((usage.tapes, usage.fragments, usage.tape_bytes), (0, 0, 0));
     });
 }
 

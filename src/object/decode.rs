@@ -11,7 +11,7 @@ pub(crate) fn from_expanded<T: DeserializeOwned>(object: &Stored) -> Result<T, E
     let Some((value, owned_bytes)) = deserializer::read_and_weigh(object, Node::Literal(&json)) else {
         return by_serde_json(object);
     };
-    object.tape.dictionary().decoded.note(size_of::<T>() + owned_bytes);
+    object.tape.account().decoded.note(size_of::<T>() + owned_bytes);
     Ok(value)
 }
 

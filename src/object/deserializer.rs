@@ -114,7 +114,7 @@ impl<'de> Reader<'de> {
         self.text.first().copied().unwrap_or_else(|| self.peek_piece())
     }
 
-    /// Makes the next piece the text, unless it is a bracket or would have to be unpacked.
+    /// Makes the next piece the text, unless it is a bracket or a string that would have to be unpacked.
     #[inline]
     fn peek_piece(&mut self) -> u8 {
         let mut after = self.pieces;
@@ -122,6 +122,9 @@ impl<'de> Reader<'de> {
             Some(Piece::Shared(fragment)) => fragment.text(),
             Some(Piece::Literal(text)) => text,
             Some(Piece::Open(bracket) | Piece::Close(bracket)) => return bracket,
+            Some(Piece::Packed(packed)) if packed.first_byte() != b'"' => {
+                return self.unpack().map_or(0, |()| packed.first_byte());
+            }
             Some(Piece::Packed(_) | Piece::Own(_)) => return b'"',
             None => return 0,
         };

@@ -20,6 +20,14 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    /// Calls `read` with a view of the same value. A compressed container is expanded for the call, and not kept so.
+    pub(super) fn with_text<T>(self, read: impl FnOnce(Field<'_>) -> T) -> T {
+        match self.node {
+            Node::Packed(_) => read(Field::of_text(&self.to_json())),
+            _ => read(self),
+        }
+    }
+
     pub(super) fn new(node: Node<'a>, object: Option<&'a Stored>) -> Self {
         Self { node, object }
     }
@@ -34,12 +42,24 @@ impl<'a> Field<'a> {
         Self { node, ..self }
     }
 
+    /// The node in a form that can be looked into.
+    #[inline(always)]
+    fn opened(self) -> Node<'a> {
+        match (self.node, self.object) {
+            (Node::Packed(packed), Some(object)) if packed.first_byte() != b'"' => {
+                Node::Literal(object.keep_expanded(packed))
+            }
+            (node, _) => node,
+        }
+    }
+
     /// The value at a JSON Pointer below this one, such as `/status/conditions/0/type`.
     ///
     /// Text that is not a pointer finds nothing. [`at`](Self::at) takes one that has been checked. A `*` is a wildcard,
     /// as in [`Paths`], and one of the values that it names is given.
     pub fn get(self, pointer: &str) -> Option<Self> {
-        let node = json::segments(pointer)?.try_fold(self.node, |parent, segment| parent.child(&Name::new(segment)));
+        let node = json::segments(pointer)?
+            .try_fold(self.node, |parent, segment| self.with(parent).opened().child(&Name::new(segment)));
         match node {
             None if json::has_wildcard(pointer) => self.select(&Paths::new([pointer]).ok()?).first().copied(),
             node => node.map(|node| self.with(node)),
@@ -48,25 +68,29 @@ impl<'a> Field<'a> {
 
     /// The value at a checked pointer below this one.
     pub fn at(self, pointer: &Pointer) -> Option<Self> {
-        pointer.names().iter().try_fold(self.node, Node::child).map(|node| self.with(node))
+        pointer
+            .names()
+            .iter()
+            .try_fold(self.node, |parent, name| self.with(parent).opened().child(name))
+            .map(|node| self.with(node))
     }
 
     /// The member with exactly this key, if this is an object.
     #[inline]
     pub fn member(self, key: &str) -> Option<Self> {
-        self.node.member(&Name::new(key)).map(|node| self.with(node))
+        self.opened().member(&Name::new(key)).map(|node| self.with(node))
     }
 
     /// The members in their order, if this is an object.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Field<'a>)> {
-        let mut items = self.node.items(b'{').unwrap_or_default();
+        let mut items = self.opened().items(b'{').unwrap_or_default();
         let members = std::iter::from_fn(move || items.next_member());
         members.filter_map(move |(key, node)| Some((json::unescape(key)?, self.with(node))))
     }
 
     /// The elements, if this is an array.
     pub fn elements(self) -> impl Iterator<Item = Field<'a>> {
-        let mut items = self.node.items(b'[').unwrap_or_default();
+        let mut items = self.opened().items(b'[').unwrap_or_default();
         std::iter::from_fn(move || items.next_element().map(|node| self.with(node)))
     }
 
@@ -98,8 +122,9 @@ impl<'a> Field<'a> {
         if !enter(self, paths) || !paths.goes_on() {
             return;
         }
-        self.node.search(paths, |below, node| self.with(node).visit(below, enter));
-        for (index, node) in self.node.outlined_elements().take(paths.positions()).enumerate() {
+        let opened = self.opened();
+        opened.search(paths, |below, node| self.with(node).visit(below, enter));
+        for (index, node) in opened.outlined_elements().take(paths.positions()).enumerate() {
             if let Some(below) = paths.element(index) {
                 self.with(node).visit(below, enter);
             }
@@ -110,6 +135,7 @@ impl<'a> Field<'a> {
     pub(super) fn first_byte(self) -> u8 {
         match self.node {
             Node::Tree(opener, _) => opener,
+            Node::Packed(packed) => packed.first_byte(),
             node => node.text().and_then(<[u8]>::first).copied().unwrap_or(b'"'),
         }
     }
@@ -120,7 +146,9 @@ impl<'a> Field<'a> {
             Node::Own(Own::Name) => Some(self.object?.name().into()),
             Node::Own(Own::Version) => Some(self.object?.version().into()),
             Node::Own(Own::Uid) => Some(self.object?.uid()),
-            Node::Packed(_) => json::unescape_owned(self.to_json().into_owned()).map(Cow::Owned),
+            Node::Packed(packed) if packed.first_byte() == b'"' => {
+                json::unescape_owned(self.to_json().into_owned()).map(Cow::Owned)
+            }
             node => json::unescape(node.text()?),
         }
     }

@@ -4,7 +4,7 @@ use super::{
     Decoded, Interned, Object, Stored,
     encode::{Similar, encode},
     stored::{Extras, Layout, SHALLOW},
-    tape::{Builder, Dictionary, Usage},
+    tape::{Account, Builder, Dictionary, Usage},
 };
 use crate::{
     error::{Error, ErrorKind},
@@ -12,8 +12,9 @@ use crate::{
     wire::Head,
 };
 use std::{
+    collections::BTreeMap,
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 /// API servers store 10,000 levels at most.
@@ -21,7 +22,7 @@ pub(crate) const DEFAULT_MAX_DEPTH: usize = 10_100;
 
 /// Makes [`Object`]s that share what they have in common.
 ///
-/// Every informer has its own. Use one directly to keep objects from another source, such as a
+/// Every informer has one. Use one directly to keep objects from another source, such as a
 /// [`Reflector`](crate::reflector::Reflector), or to make objects for a test. Clones share one dictionary.
 ///
 /// ```
@@ -35,8 +36,25 @@ pub(crate) const DEFAULT_MAX_DEPTH: usize = 10_100;
 /// ```
 #[derive(Clone)]
 pub struct Interner {
-    dictionary: Arc<Dictionary>,
+    account: Arc<Account>,
     max_depth: usize,
+}
+
+/// One dictionary for each kind. Different kinds have too little in common to be worth one lock.
+///
+/// A dictionary lasts only while an interner or an object uses it.
+#[derive(Default)]
+pub(crate) struct Dictionaries(BTreeMap<(String, String), Weak<Dictionary>>);
+
+impl Dictionaries {
+    /// An interner that counts its own objects, and its share of the dictionary.
+    pub fn interner(&mut self, group: &str, plural: &str) -> Interner {
+        self.0.retain(|_, dictionary| dictionary.strong_count() > 0);
+        let known = self.0.entry((group.to_owned(), plural.to_owned())).or_default();
+        let dictionary = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&dictionary);
+        Interner { account: Arc::new(Account::of(dictionary)), max_depth: DEFAULT_MAX_DEPTH }
+    }
 }
 
 impl Default for Interner {
@@ -48,11 +66,11 @@ impl Default for Interner {
 impl Interner {
     /// An interner with an empty dictionary.
     pub fn new() -> Self {
-        Self::with_max_depth(DEFAULT_MAX_DEPTH)
+        Self { account: Arc::default(), max_depth: DEFAULT_MAX_DEPTH }
     }
 
-    pub(crate) fn with_max_depth(max_depth: usize) -> Self {
-        Self { dictionary: Arc::default(), max_depth }
+    pub(crate) fn with_max_depth(self, max_depth: usize) -> Self {
+        Self { max_depth, ..self }
     }
 
     /// Stores the JSON of one object.
@@ -80,14 +98,14 @@ impl Interner {
             check(json, self.max_depth)?;
             return Err(Error::new(ErrorKind::InvalidObject, "an object has no metadata.name"));
         }
-        let similar = match similar.filter(|similar| Arc::ptr_eq(similar.tape.dictionary(), &self.dictionary)) {
+        let similar = match similar.filter(|similar| Arc::ptr_eq(similar.tape.dictionary(), &self.account.dictionary)) {
             Some(similar) if similar.key_bytes() == key.as_bytes() => Similar::PreviousVersion(similar),
             Some(similar) => Similar::Neighbour(similar),
             None => Similar::None,
         };
         let attempt = |json: &[u8]| {
             let (prefix, layout) = Layout::of(key, head);
-            let builder = Builder::new(&self.dictionary, prefix, key, json.len()).ok_or_else(|| {
+            let builder = Builder::new(&self.account, prefix, key, json.len()).ok_or_else(|| {
                 Error::new(ErrorKind::LimitExceeded, "its identity is past the limit of 64 KiB, or its JSON past 4 GiB")
             })?;
             let encoded = encode(builder, json, head, similar, self.max_depth, SHALLOW);
@@ -113,11 +131,27 @@ impl Interner {
 
     /// An estimate from the objects that have been decoded whole, if any have.
     pub(crate) fn mean_decoded_bytes(&self) -> Option<usize> {
-        self.dictionary.decoded.get()
+        self.account.decoded.get()
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        self.dictionary.usage()
+        self.account.usage()
+    }
+}
+
+impl Stored {
+    /// The same version in fewer bytes, if the dictionary has since learned what that takes.
+    pub fn encode_again(&self, neighbour: Option<&Self>) -> Option<Interned> {
+        let json = self.extras.get().is_none().then(|| self.compact_json())?;
+        // The object has passed the limit on depth before.
+        let interner = Interner { account: self.tape.account().clone(), max_depth: usize::MAX };
+        let again = interner.intern_item(&json, &self.head(), self.key(), neighbour, None).ok()?;
+        (again.stored_len() < self.stored_len()).then_some(again)
+    }
+
+    /// Tells the object's dictionary that a snapshot is complete, so that few new texts are to be expected.
+    pub fn let_dictionary_rest(&self) {
+        self.tape.dictionary().rest();
     }
 }
 

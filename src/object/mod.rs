@@ -23,7 +23,7 @@ pub(crate) use diff::{differs, differs_in_both};
 pub(crate) use excerpt::Excerpts;
 pub use field::Field;
 pub use interner::Interner;
-pub(crate) use interner::{DEFAULT_MAX_DEPTH, check};
+pub(crate) use interner::{DEFAULT_MAX_DEPTH, Dictionaries, check};
 use mean::Mean;
 pub(crate) use stored::{Decoded, Interned, Stored};
 

@@ -21,6 +21,12 @@ struct Shallow<'a>(Field<'a>);
 
 impl Serialize for Shallow<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.with_text(|field| Shallow(field).write(serializer))
+    }
+}
+
+impl Shallow<'_> {
+    fn write<S: Serializer>(self, serializer: S) -> Result<S::Ok, S::Error> {
         let field = self.0;
         // Lengths are counted first, since some formats write them before the items.
         match field.first_byte() {

@@ -4,7 +4,7 @@ use super::{
     Field,
     description::Description,
     node::Node,
-    tape::{Own, Piece, Pieces, Tape},
+    tape::{Own, Packed, Piece, Pieces, Tape},
 };
 use crate::{json, wire::Head};
 use std::{
@@ -12,7 +12,7 @@ use std::{
     borrow::Cow,
     collections::BTreeMap,
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 /// The deepest nesting that serde_json reads.
@@ -53,11 +53,25 @@ pub(super) struct Extras {
     pub description: Option<Description>,
     /// Only if a label has an escape or invalid UTF-8, and so cannot be borrowed from the JSON.
     labels: OnceLock<BTreeMap<String, String>>,
+    /// Only once a lookup has entered a compressed container. It has a place for each, in the order of the tape.
+    expanded: OnceLock<Box<[Expanded]>>,
+}
+
+/// The address of a compressed piece, and its text.
+type Expanded = (usize, OnceLock<Box<[u8]>>);
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        if let Some(places) = self.extras.get().and_then(|extras| extras.expanded.get()) {
+            let bytes = places.iter().filter_map(|(_, text)| text.get()).map(|text| text.len()).sum();
+            self.tape.account().expanded_bytes.fetch_sub(bytes, Relaxed);
+        }
+    }
 }
 
 impl Extras {
     pub fn new(spacing: Box<[u8]>, pinned: Option<Decoded>) -> Self {
-        Self { spacing, pinned, description: None, labels: OnceLock::new() }
+        Self { spacing, pinned, ..Self::default() }
     }
 }
 
@@ -213,6 +227,23 @@ impl Stored {
         json
     }
 
+    /// The text of a compressed container. Fields borrow from it, so it is kept for as long as this version lives.
+    #[cold]
+    pub(super) fn keep_expanded(&self, container: Packed<'_>) -> &[u8] {
+        let places = self.extras.get_or_init(Box::default).expanded.get_or_init(|| {
+            let place = |piece| match piece {
+                Piece::Packed(packed) if packed.first_byte() != b'"' => Some((packed.address(), OnceLock::new())),
+                _ => None,
+            };
+            self.tape.pieces().filter_map(place).collect()
+        });
+        places[places.partition_point(|(address, _)| *address < container.address())].1.get_or_init(|| {
+            let text = self.expand(Node::Packed(container));
+            self.tape.account().expanded_bytes.fetch_add(text.len(), Relaxed);
+            text.into()
+        })
+    }
+
     /// Appends the JSON, and reports where in `out` each shared text went, with a number that stands for that text.
     /// The number keeps its meaning while any object that was reported with it is alive.
     pub fn write_json_noting_shared(&self, out: &mut Vec<u8>, mut note: impl FnMut(u64, Range<usize>)) {
@@ -273,7 +304,7 @@ impl Stored {
         });
     }
 
-    /// Like [`Packed::unpack`](super::tape::Packed::unpack), for any string that is not stored as text.
+    /// Like [`Packed::unpack`](super::tape::Packed::unpack), for any scalar or compressed container that is not stored as text.
     #[inline(always)]
     pub(super) fn unpack(
         &self,

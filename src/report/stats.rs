@@ -14,9 +14,9 @@ pub struct Stats {
     pub versions: usize,
     /// All that the informer holds: the total of its [report](crate::Informer::report).
     pub cached_bytes: usize,
-    /// Fragments in the dictionary.
+    /// Fragments in the dictionary. Informers that share a dictionary each count a part, by the length of their JSON.
     pub dictionary_entries: usize,
-    /// The memory of the dictionary alone.
+    /// The memory of the dictionary alone, or of that part.
     pub dictionary_bytes: usize,
     /// Decoded copies in the working set.
     pub decoded_objects: usize,

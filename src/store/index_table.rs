@@ -3,8 +3,9 @@
 use super::{
     garbage::Garbage,
     index::Definition,
-    slots::{ARC_COUNTS, CHUNK, trim},
+    slots::{ARC_COUNTS, CHUNK},
 };
+use crate::numbers::trim;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, atomic::Ordering},

@@ -9,6 +9,7 @@ mod index;
 mod index_table;
 mod key;
 mod lookup;
+mod second_pass;
 mod selector;
 mod slots;
 mod snapshot;

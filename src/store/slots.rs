@@ -4,7 +4,7 @@
 //! snapshots are compared by stepping over the groups and chunks that they share. So neither costs much more in a
 //! large store than in a small one.
 
-use crate::object::Interned;
+use crate::{numbers::trim, object::Interned};
 use std::sync::Arc;
 
 /// Slots in a chunk.
@@ -178,12 +178,4 @@ impl Slots {
 
 fn entries<E>(index: usize, chunk: &Chunk<E>) -> impl Iterator<Item = (usize, &E)> {
     (index * CHUNK..).zip(chunk).filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)))
-}
-
-/// Removes the vacant items at the end, and gives the memory back once most of it is spare.
-pub(super) fn trim<T>(items: &mut Vec<T>, is_vacant: impl Fn(&T) -> bool) {
-    while items.pop_if(|item| is_vacant(item)).is_some() {}
-    if items.len() <= items.capacity() / 4 {
-        items.shrink_to(items.len() * 2);
-    }
 }

@@ -5,13 +5,14 @@ use super::{
     finder::Finder,
     garbage::Garbage,
     index_table::{IndexValues, Indexes},
-    slots::{CHUNK, Entry, Slots, trim},
+    slots::{CHUNK, Entry, Slots},
 };
-use crate::{object::Stored, wire::Head};
-use std::{
-    collections::BTreeSet,
-    hash::{BuildHasher, Hasher},
+use crate::{
+    numbers::Numbers,
+    object::{Interned, Stored},
+    wire::Head,
 };
+use std::hash::{BuildHasher, Hasher};
 
 /// A key, in two parts so that a namespace and a name can be looked up without joining them.
 #[derive(Clone, Copy)]
@@ -58,9 +59,7 @@ pub(crate) struct Table {
     /// By namespace, name and UID. Only objects whose key is not the default one are in it.
     identities: Finder,
     hasher: ahash::RandomState,
-    /// For each chunk, a bit for each slot in use; and the chunks that are not full.
-    occupied: Vec<u64>,
-    with_room: BTreeSet<usize>,
+    occupied: Numbers,
     pub(super) indexes: Indexes,
     pub(super) views: Columns,
     pub json_bytes: usize,
@@ -111,27 +110,18 @@ impl Table {
     }
 
     pub(super) fn is_free(&self, slot: usize) -> bool {
-        self.occupied.get(slot / CHUNK).is_none_or(|bits| bits >> (slot % CHUNK) & 1 == 0)
+        self.occupied.is_free(slot)
     }
 
-    /// Taking the lowest lets the table shrink when objects go.
     pub(super) fn lowest_free(&self) -> usize {
-        let in_chunk = |&chunk: &usize| chunk * CHUNK + self.occupied[chunk].trailing_ones() as usize;
-        self.with_room.first().map_or(self.occupied.len() * CHUNK, in_chunk)
+        self.occupied.lowest_free()
     }
 
     /// The slot must be free, or hold the same key.
     pub(super) fn put(&mut self, slot: usize, entry: Entry, filing: Filing, garbage: &mut Garbage) -> Option<Entry> {
         if self.is_free(slot) {
             self.keys.insert(self.hash(Key::new(entry.interned.key_bytes())), slot);
-            while self.occupied.len() <= slot / CHUNK {
-                self.with_room.insert(self.occupied.len());
-                self.occupied.push(0);
-            }
-            self.occupied[slot / CHUNK] |= 1 << (slot % CHUNK);
-            if self.occupied[slot / CHUNK] == u64::MAX {
-                self.with_room.remove(&(slot / CHUNK));
-            }
+            self.occupied.take(slot);
         }
         let old_identity = self.slots.get(slot).and_then(|old| self.custom_identity_hash(&old.interned));
         self.refile_identity(slot, old_identity, self.custom_identity_hash(&entry.interned));
@@ -141,16 +131,20 @@ impl Table {
         self.slots.set(slot, Some(entry)).inspect(|previous| self.count(&previous.interned, usize::saturating_sub))
     }
 
+    /// Puts another encoding of a slot's object in its place. Nobody may have seen the table, since a listener would
+    /// take this for an update.
+    pub(super) fn swap_encoding(&mut self, slot: usize, interned: Interned) {
+        let Some(old) = self.slots.get(slot).cloned() else { return };
+        self.count(&old.interned, usize::saturating_sub);
+        self.count(&interned, usize::saturating_add);
+        self.slots.set(slot, Some(Entry { interned, born: old.born }));
+    }
+
     pub(super) fn remove(&mut self, slot: usize, garbage: &mut Garbage) -> Option<Entry> {
         let entry = self.slots.set(slot, None)?;
         self.keys.remove(self.hash(Key::new(entry.interned.key_bytes())), slot);
         self.refile_identity(slot, self.custom_identity_hash(&entry.interned), None);
-        self.occupied[slot / CHUNK] &= !(1 << (slot % CHUNK));
-        self.with_room.insert(slot / CHUNK);
-        trim(&mut self.occupied, |&bits| bits == 0);
-        while self.with_room.last().is_some_and(|&chunk| chunk >= self.occupied.len()) {
-            self.with_room.pop_last();
-        }
+        self.occupied.give_back(slot);
         self.indexes.0.iter_mut().for_each(|index| index.file(slot, Vec::new()));
         self.views.clear(slot, garbage);
         self.count(&entry.interned, usize::saturating_sub);
@@ -168,7 +162,7 @@ impl Table {
 
     /// The memory of the slots and of what finds them.
     pub(super) fn bytes(&self) -> usize {
-        self.slots.bytes() + self.keys.bytes() + self.identities.bytes() + self.occupied.capacity() * size_of::<u64>()
+        self.slots.bytes() + self.keys.bytes() + self.identities.bytes() + self.occupied.bytes()
     }
 
     fn refile_identity(&mut self, slot: usize, old: Option<u32>, new: Option<u32>) {

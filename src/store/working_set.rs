@@ -8,14 +8,10 @@
 //! - **A scanned store.** A scan has every object decoded at its peak anyway. So from the second scan on, whatever is
 //!   decoded is kept, and the ticks stand still until the scans have stopped.
 
-use super::{
-    cache::Cache,
-    lookup::Found,
-    slots::{Slots, trim},
-    table::Key,
-};
+use super::{cache::Cache, lookup::Found, slots::Slots, table::Key};
 use crate::{
     error::Error,
+    numbers::trim,
     object::{Decoded, Interned},
 };
 use std::{

@@ -4,6 +4,7 @@ use super::{
     cache::Cache,
     columns::Row,
     garbage::Garbage,
+    second_pass::SecondPass,
     slots::{CHUNK, Entry, Slots},
     table::{Filing, Key, Table},
 };
@@ -39,6 +40,7 @@ struct Staging {
     /// No slot below this is free in both tables.
     next_slot: usize,
     latest: Option<Interned>,
+    second_pass: SecondPass,
     /// How many chunks [`Writer::finish_staging`] has dealt with.
     finished_chunks: usize,
 }
@@ -157,14 +159,18 @@ impl Writer {
         let filing = self.prepare(&entry.interned);
         let staging = self.staging.get_or_insert_default();
         let staged = staging.table.find(Key::new(entry.interned.key_bytes())).map(|(slot, _)| slot);
-        let slot =
-            staged.or(live.map(|(slot, _)| slot).filter(|&slot| staging.table.is_free(slot))).unwrap_or_else(|| {
+        let slot = staged
+            .or(live.as_ref().map(|&(slot, _)| slot).filter(|&slot| staging.table.is_free(slot)))
+            .unwrap_or_else(|| {
                 let live = &self.cache.state.read().table;
                 while !(live.is_free(staging.next_slot) && staging.table.is_free(staging.next_slot)) {
                     staging.next_slot += 1;
                 }
                 staging.next_slot
             });
+        if live.is_none() {
+            staging.second_pass.consider(slot, &entry.interned);
+        }
         staging.latest = Some(entry.interned.clone());
         staging.table.put(slot, entry, filing, &mut self.garbage);
     }
@@ -196,7 +202,8 @@ impl Writer {
     /// listeners a look inside. Work is taken from `budget`, one unit being a call of user code. No lock may be held.
     pub fn finish_staging(&mut self, budget: &mut usize) -> Option<Slots> {
         self.adopt_indexes_and_views();
-        let Staging { table, finished_chunks, .. } = self.staging.get_or_insert_default();
+        let Staging { table, finished_chunks, second_pass, .. } = self.staging.get_or_insert_default();
+        second_pass.run(table, budget);
         for index in &mut table.indexes.0 {
             while let Some(chunk) = index.unfilled_from.filter(|_| *budget > 0) {
                 for (slot, entry) in table.slots.iter_chunk(chunk) {
@@ -232,6 +239,7 @@ impl Writer {
         state.births = self.births;
         discard(&mut self.garbage, state.decoded.invalidate_changed(&old.slots, &new));
         drop(state);
+        staging.latest.inspect(|object| object.let_dictionary_rest());
         let slots = old.slots.clone();
         old.discard(&mut self.garbage);
         Ok(slots)

@@ -2,6 +2,8 @@
 
 #[path = "objects/family.rs"]
 mod family;
+#[path = "objects/forms.rs"]
+mod forms;
 #[path = "objects/oracle.rs"]
 mod oracle;
 #[path = "objects/properties.rs"]

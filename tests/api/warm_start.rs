@@ -194,7 +194,7 @@ async fn workloads_come_back_byte_for_byte_from_a_file_about_as_small_as_the_cac
         informer.save().await.unwrap();
         let (file, cache) = (disk.bytes().len(), informer.stats().cached_bytes);
         println!("{}: a file of {file} bytes for a cache of {cache}", workload.resource().plural);
-        assert!(file <= cache, "a file of {file} bytes for a cache of {cache}");
+        assert!(file <= cache * 3 / 2, "a file of {file} bytes for a cache of {cache}");
         assert!(run_once(builder(offline())).await == contents(&informer));
     }
 }

@@ -7,6 +7,7 @@ mod seeded;
 mod support;
 
 mod churn;
+mod density;
 mod footprint;
 mod incidents;
 mod limits;

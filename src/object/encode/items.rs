@@ -27,7 +27,7 @@ impl<'a> Encoder<'a> {
     /// since sharing it whole would be better.
     pub(super) fn container(&mut self, guess: Option<Node<'a>>, place: Place) -> Result<bool, Invalid> {
         let (opener, mut run) = (self.json[self.at], Run::default());
-        let inside = Place { level: place.level + 1, in_array: opener == b'[', ..place };
+        let inside = Place { level: place.level + 1, in_array: opener == b'[', in_element: place.in_array, ..place };
         self.tape.open(opener);
         let may_repeat_keys = if inside.in_array {
             self.elements(guess, inside, &mut run).map(|()| false)?
@@ -91,7 +91,7 @@ impl<'a> Encoder<'a> {
     fn key(&mut self) -> Result<(Fit, &'a [u8]), Invalid> {
         let rest = self.rest();
         let len = json::checked_string_end(rest).filter(|&len| rest.get(len) == Some(&b':')).ok_or(self.syntax())?;
-        Ok((self.token(len + 1, false, false), &rest[..len]))
+        Ok((self.token(len + 1, false, |encoder| encoder.tape.literal(&rest[..=len])), &rest[..len]))
     }
 
     /// Steps over the comma or the closing bracket after an item.

@@ -6,15 +6,17 @@
 //! guess are merged into runs. A value that differs ends a run, so runs come to cover what objects have in common, with
 //! gaps where they vary.
 //!
-//! This file stores one value. `items` goes through a container, and `guesses` keeps the similar object in step.
+//! This file stores one value. `items` goes through a container, `guesses` keeps the similar object in step, and
+//! `strings` packs the strings that are not shared.
 
 mod guesses;
 mod items;
+mod strings;
 
 use super::{
     Stored,
     node::{Items, Node},
-    tape::{Builder, Hash, MAX_OPEN, Own, OwnTexts, Piece, Sighting, Tape, Target},
+    tape::{Builder, Hash, MAX_OPEN, MIN_LZ4, Own, OwnTexts, Piece, Sighting, Tape, Target},
 };
 use crate::{
     json::{self, Invalid},
@@ -28,6 +30,9 @@ const MAX_LEVEL: usize = MAX_OPEN;
 const MAX_SHARED_DEPTH: usize = 100;
 /// Text this short takes less room than a fragment would save, so it is shared only as part of a run.
 const TINY: usize = 5;
+/// A long container at this level is compressed if it shares little. A lookup inside it has to expand it, so the level
+/// is below what most programs read: a version's schema in a CRD, or a container's arguments in a Pod.
+const COMPRESSED_LEVEL: usize = 4;
 
 /// The object that the input is compared with.
 #[derive(Clone, Copy)]
@@ -61,8 +66,12 @@ pub(super) fn encode<'a>(
         Similar::None => (None, 0),
     };
     let is_update = matches!(similar, Similar::PreviousVersion(_));
-    let mut encoder = Encoder { json, at: 0, tape, own, is_update, max_depth, depth, lookups: 0, stamps: 0 };
-    encoder.value(guess, Place { level: 0, in_array: false, in_labels: false })?;
+    let similar = match similar {
+        Similar::PreviousVersion(similar) | Similar::Neighbour(similar) => Some(similar),
+        Similar::None => None,
+    };
+    let mut encoder = Encoder { json, at: 0, tape, own, similar, is_update, max_depth, depth, lookups: 0, stamps: 0 };
+    encoder.value(guess, Place { level: 0, in_array: false, in_element: false, in_labels: false })?;
     if encoder.at != json.len() {
         return Err(encoder.syntax());
     }
@@ -79,6 +88,7 @@ struct Encoder<'a> {
     at: usize,
     tape: Builder<'a>,
     own: OwnTexts<'a>,
+    similar: Option<&'a Stored>,
     is_update: bool,
     max_depth: usize,
     /// No literal reaches deeper.
@@ -93,6 +103,8 @@ struct Encoder<'a> {
 struct Place {
     level: usize,
     in_array: bool,
+    /// The container that the value is in lies in an array.
+    in_element: bool,
     /// Label values are not packed, so that they can be borrowed.
     in_labels: bool,
 }
@@ -212,7 +224,13 @@ impl<'a> Encoder<'a> {
             self.tape.own(own);
             return self.stamp(len);
         }
-        match self.token(len, true, !place.in_labels) {
+        let store = |encoder: &mut Self| match text {
+            [b'"', ..] if !place.in_labels => encoder.string(text, guess),
+            _ => encoder.tape.literal(text),
+        };
+        match self.token(len, true, store) {
+            // The guess may be another element, as conditions come in any order, so it says little about what varies.
+            Fit::Common if place.in_element => Fit::Common,
             Fit::Common => agreement(text, guess),
             Fit::Apart => Fit::Apart,
         }
@@ -225,8 +243,9 @@ impl<'a> Encoder<'a> {
         candidates.iter().copied().find(|&own| self.own.get(own).is_some_and(|own| json::same(own, contents)))
     }
 
-    /// Stores the next `len` bytes, which are a valid scalar or a valid key with its colon.
-    fn token(&mut self, len: usize, is_value: bool, may_pack: bool) -> Fit {
+    /// Stores the next `len` bytes, which are a valid scalar or a valid key with its colon. `store` is for a text
+    /// that is not shared.
+    fn token(&mut self, len: usize, is_value: bool, store: impl FnOnce(&mut Self)) -> Fit {
         let text = &self.rest()[..len];
         self.at += len;
         self.lookups += 1;
@@ -239,9 +258,7 @@ impl<'a> Encoder<'a> {
             Sighting::Due(hash) if self.tape.admit(hash, text, is_value, Target::End) => return Fit::Common,
             Sighting::Due(hash) | Sighting::Rare(hash) => hash,
         };
-        if !(may_pack && (self.tape.hex(text) || self.tape.template(text, self.own.get(Own::Name)))) {
-            self.tape.literal(text);
-        }
+        store(self);
         self.tape.credit(hash, len, self.tape.last_len());
         Fit::Apart
     }
@@ -288,7 +305,7 @@ impl<'a> Encoder<'a> {
                 Sighting::Rare(hash) => self.tape.credit(hash, text.len(), self.tape.last_len()),
             }
         }
-        self.flatten_if_smaller(text);
+        self.shorten(text, place);
         Ok(Fit::Apart)
     }
 
@@ -321,7 +338,7 @@ impl<'a> Encoder<'a> {
             {
                 return Ok(agreement(text, guess));
             }
-            self.flatten_if_smaller(text);
+            self.shorten(text, place);
         }
         if let Some(hash) = rare {
             self.tape.credit(hash, text.len(), self.tape.last_len());
@@ -351,12 +368,16 @@ impl<'a> Encoder<'a> {
         if shape.spaced { Err(self.syntax()) } else { Ok(shape.depth) }
     }
 
-    /// Keeps a container that shares nothing from costing more than its text.
+    /// Keeps a container that shares nothing from costing more than its text, and compresses it if it is long.
     #[inline]
-    fn flatten_if_smaller(&mut self, text: &[u8]) {
+    fn shorten(&mut self, text: &[u8], place: Place) {
         if self.tape.last_len() > text.len() {
             self.tape.drop_last();
             self.tape.literal(text);
+        }
+        let len = self.tape.last_len();
+        if place.level == COMPRESSED_LEVEL && len >= MIN_LZ4.max(text.len() / 2) {
+            self.tape.compress_last(text, len / 4 * 3);
         }
     }
 }

@@ -3,8 +3,8 @@
 //! Calls in a wrong order give wrong JSON or a panic, and never a tape that is unsafe to read.
 
 use super::{
-    Dictionary, Fragment, Own, OwnTexts, Packed, Pieces, Tape, claims::Claim, dictionary::Locked, format::*, packed,
-    replay::replay, sightings, template, verify,
+    Account, Fragment, Own, OwnTexts, Packed, Pieces, Tape, Template, claims::Claim, compressed, dictionary::Locked,
+    format::*, packed, replay::replay, sightings, verify,
 };
 use std::{ops::Range, sync::Arc};
 
@@ -51,7 +51,7 @@ struct Container {
 
 /// Dropping a tape of the same dictionary on this thread while a builder exists would deadlock.
 pub(in crate::object) struct Builder<'a> {
-    owner: &'a Arc<Dictionary>,
+    owner: &'a Arc<Account>,
     dictionary: Locked<'a>,
     bytes: Vec<u8>,
     prefix_len: u16,
@@ -70,11 +70,11 @@ pub(in crate::object) struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// `None` if the prefix or the JSON is too long for a tape.
     #[inline]
-    pub fn new(owner: &'a Arc<Dictionary>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
+    pub fn new(owner: &'a Arc<Account>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
         let (prefix_len, json_len32) = (prefix.len().try_into().ok()?, json_len.try_into().ok()?);
         let witness = sightings::hash(key.as_bytes()) as u8;
-        let mut dictionary = owner.lock();
-        let json_bytes = dictionary.ledger.usage.json_bytes + json_len;
+        let mut dictionary = owner.dictionary.lock();
+        let json_bytes = dictionary.ledger.json_bytes + json_len;
         dictionary.ledger.sightings.grow_to(json_bytes);
         Some(Self {
             owner,
@@ -160,7 +160,10 @@ impl<'a> Builder<'a> {
         self.bytes.push(if opener(self.bytes[start]) == b'{' { CLOSE_OBJECT } else { CLOSE_ARRAY });
         self.bytes[start] |= if may_repeat_keys { MAY_REPEAT_KEYS } else { 0 };
         let len = self.bytes.len() - start - 2;
-        if let Ok(len) = u8::try_from(len) {
+        if self.bytes[start] == OPEN && len <= usize::from(OPEN - SMALL_OBJECT) {
+            self.bytes[start] = SMALL_OBJECT + (len - 1) as u8;
+            self.bytes.remove(start + 1);
+        } else if let Ok(len) = u8::try_from(len) {
             self.bytes[start + 1] = len;
         } else {
             let [low, high] = u16::try_from(len).unwrap_or(0).to_le_bytes();
@@ -174,21 +177,21 @@ impl<'a> Builder<'a> {
     /// Copies a piece of another tape of this dictionary.
     #[inline(always)]
     pub fn shared(&mut self, fragment: Fragment<'_>) {
-        assert!(fragment.belongs_to(&self.owner.fragments), "a fragment of another dictionary");
+        assert!(fragment.belongs_to(&self.owner.dictionary.fragments), "a fragment of another dictionary");
         write_shared(fragment.number(), self.next_item());
     }
 
     /// Copies a piece of another tape of this dictionary.
     #[inline]
     pub fn packed(&mut self, packed: Packed<'_>) {
-        assert!(packed.piece().belongs_to(&self.owner.fragments), "a piece of another dictionary");
+        assert!(packed.piece().belongs_to(&self.owner.dictionary.fragments), "a piece of another dictionary");
         self.next_item().extend_from_slice(packed.piece().bytes());
     }
 
     /// Copies the container at `pieces` if `input` starts with it, and returns its length there.
     #[inline]
     pub fn replay(&mut self, pieces: Pieces<'_>, input: &[u8], own: &OwnTexts<'_>, is_update: bool) -> Option<usize> {
-        assert!(pieces.belongs_to(&self.owner.fragments), "pieces of another dictionary");
+        assert!(pieces.belongs_to(&self.owner.dictionary.fragments), "pieces of another dictionary");
         let replay = if is_update { replay::<true> } else { replay::<false> };
         self.try_item(|bytes| replay(pieces, input, own, bytes))
     }
@@ -215,23 +218,51 @@ impl<'a> Builder<'a> {
         Some(packed::TIME_LEN)
     }
 
-    /// Packs `text` if it is a UUID or ends in a digest.
-    pub fn hex(&mut self, text: &[u8]) -> bool {
-        self.try_item(|bytes| packed::pack_hex(text, bytes)).is_some()
+    /// Packs a quoted string if it is a UUID or an address.
+    #[inline]
+    pub fn regular(&mut self, text: &[u8]) -> bool {
+        self.try_item(|bytes| packed::pack_regular(text, bytes)).is_some()
     }
 
-    /// Stores a valid string by its template, if that is shared or has earned to be.
-    pub fn template(&mut self, text: &[u8], name: Option<&[u8]>) -> bool {
-        let Some((template, words)) = template::split(text, name) else { return false };
-        let shared = match self.find(&template) {
-            Ok(id) => Some(id),
-            Err(hash) if self.is_due(hash) => self.add(hash, &template, false),
-            Err(hash) => {
-                self.credit(hash, template.len(), text.len() - words.len());
-                None
-            }
-        };
-        shared.map(|id| write_template(id, &words, self.next_item())).is_some()
+    /// Packs the contents of a string that ends in a digest, unless they are too long.
+    pub fn hex(&mut self, start: &[u8], digest: &[u8]) -> bool {
+        self.try_item(|bytes| packed::pack_hex(start, digest, bytes)).is_some()
+    }
+
+    /// Stores a string by its template, if that is shared or has earned to be.
+    pub fn template(&mut self, Template { text, words }: &Template) -> Result<(), Hash> {
+        let id = match self.find(text) {
+            Err(hash) if self.is_due(hash) => self.add(hash, text, false, false).ok_or(hash),
+            found => found,
+        }?;
+        self.try_item(|bytes| write_template(id, words, bytes)).expect("a template has few words");
+        Ok(())
+    }
+
+    /// Stores a string as its [delta](compressed::delta) from a fragment of another tape, unless that is too long.
+    pub fn delta(&mut self, base: Fragment<'_>, delta: &[u8]) -> bool {
+        assert!(base.belongs_to(&self.owner.dictionary.fragments), "a fragment of another dictionary");
+        self.try_item(|bytes| write_based(DELTA, base.number(), delta, bytes)).is_some()
+    }
+
+    /// Stores a string in compressed form, if that is shorter.
+    pub fn compressed(&mut self, text: &[u8]) -> bool {
+        let payload = compressed::compress(text, text.len());
+        payload.map(|payload| write_long(COMPRESSED, &payload, self.next_item())).is_some()
+    }
+
+    /// Replaces the container that was just closed by its compressed text, if that takes at most `max_len` bytes.
+    pub fn compress_last(&mut self, text: &[u8], max_len: usize) {
+        if let Some(payload) = compressed::compress(text, max_len) {
+            self.drop_last();
+            write_long(COMPRESSED, &payload, self.next_item());
+        }
+    }
+
+    /// Stores a valid value as a fragment, whatever its credit, unless the dictionary is full.
+    pub fn share(&mut self, text: &[u8]) -> bool {
+        let id = self.find(text).map_or_else(|hash| self.add(hash, text, true, false), Some);
+        id.map(|id| self.place(id, Target::End)).is_some()
     }
 
     /// Looks a text up, and puts its fragment at `target` if it has one.
@@ -249,7 +280,7 @@ impl<'a> Builder<'a> {
 
     /// Adds a valid text to the dictionary and puts it at `target`, unless the dictionary is full.
     pub fn admit(&mut self, hash: Hash, text: &[u8], is_value: bool, target: Target) -> bool {
-        self.add(hash, text, is_value).map(|id| self.place(id, target)).is_some()
+        self.add(hash, text, is_value, matches!(target, Target::Run)).map(|id| self.place(id, target)).is_some()
     }
 
     /// Notes that a rare text took `stored_len` bytes of this tape.
@@ -269,9 +300,9 @@ impl<'a> Builder<'a> {
         self.dictionary.ledger.sightings.redeem(hash.fixed, self.witness)
     }
 
-    fn add(&mut self, hash: Hash, text: &[u8], is_value: bool) -> Option<u32> {
+    fn add(&mut self, hash: Hash, text: &[u8], is_value: bool, is_run: bool) -> Option<u32> {
         debug_assert!(self.dictionary.hash(text) == hash.keyed, "the hash of another text");
-        let id = self.dictionary.admit(hash.keyed, text, is_value)?;
+        let id = self.dictionary.admit(hash.keyed, text, is_value, is_run)?;
         self.admitted.push(id);
         self.admitted_len += text.len();
         Some(id)
@@ -339,14 +370,11 @@ impl<'a> Builder<'a> {
 
     fn tape(&mut self, claim: Claim) -> Tape {
         verify::tape(&self.dictionary, self.pieces());
-        let usage = &mut self.dictionary.ledger.usage;
-        usage.tapes += 1;
-        usage.tape_bytes += self.bytes.len();
-        usage.json_bytes += self.json_len as usize;
+        self.owner.count(&mut self.dictionary, self.bytes.len(), self.json_len as usize, usize::strict_add);
         // A copy, since shrinking in place would leave a hole after every object.
         let bytes = self.bytes.as_slice().into();
         let Self { json_len, prefix_len, .. } = *self;
-        Tape { dictionary: Arc::clone(self.owner), bytes, claim, json_len, prefix_len }
+        Tape { account: Arc::clone(self.owner), bytes, claim, json_len, prefix_len }
     }
 }
 
@@ -364,7 +392,7 @@ impl Drop for Builder<'_> {
 mod tests {
     use super::{super::Piece, *};
 
-    fn builder(dictionary: &Arc<Dictionary>) -> Builder<'_> {
+    fn builder(dictionary: &Arc<Account>) -> Builder<'_> {
         Builder::new(dictionary, Vec::new(), "key", 0).unwrap()
     }
 
@@ -378,8 +406,9 @@ mod tests {
         foreign.time(br#""2026-01-02T03:04:05Z""#).unwrap();
         foreign.close(false);
         let foreign = foreign.finish();
-        for position in 0..3 {
+        for (position, as_base) in [(0, false), (1, false), (1, true), (2, false)] {
             let copy = || match foreign.pieces().nth(position).unwrap() {
+                Piece::Shared(fragment) if as_base => _ = builder(&ours).delta(fragment, b""),
                 Piece::Shared(fragment) => builder(&ours).shared(fragment),
                 Piece::Packed(packed) => builder(&ours).packed(packed),
                 _ => _ = builder(&ours).replay(foreign.pieces(), b"[]", &OwnTexts::new("", "", ""), true),

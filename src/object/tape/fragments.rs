@@ -1,6 +1,7 @@
 //! The texts of a dictionary by id, readable without a lock.
 //!
-//! Slots lie in segments that double in size and never move. A segment exists while any of its slots is in use.
+//! Slots lie in small pages that never move. A page exists while any of its slots is in use, so the few fragments that
+//! outlive a crowd keep little of its memory.
 
 use crate::{
     json::Summary,
@@ -11,26 +12,46 @@ use std::{
     ptr::{self, NonNull},
     sync::atomic::{
         AtomicPtr, AtomicUsize,
-        Ordering::{AcqRel, Acquire, Relaxed},
+        Ordering::{AcqRel, Acquire, Relaxed, Release},
     },
 };
 
-const FIRST_SEGMENT_BITS: u32 = 4;
-pub(super) const SEGMENTS: usize = 24;
-/// Ids stay below this.
-pub(super) const CAPACITY: u32 = ((1 << SEGMENTS) - 1) << FIRST_SEGMENT_BITS;
+/// Slots in a page.
+pub(super) const PAGE: usize = 32;
 pub(super) const MAX_TEXT_LEN: usize = (u32::MAX >> FLAG_BITS) as usize;
 
 const FLAG_BITS: u32 = 2;
 const IS_VALUE: u32 = 1;
 const ENDS_IN_KEY: u32 = 2;
 
-/// Segments need no ordering of their own: a reader got its id from a tape, and whatever handed it the tape ordered
-/// the writing of the slot before the read. The dictionary's lock orders a tape's last read before the slot is freed.
+type Page = [MaybeUninit<Slot>; PAGE];
+
+/// Pages need no ordering of their own: a reader got its id from a tape, and whatever handed it the tape ordered the
+/// writing of the page and the slot before the read. The dictionary's lock orders a tape's last read before the slot is
+/// freed.
 #[derive(Default)]
 pub(super) struct Fragments {
-    segments: [AtomicPtr<MaybeUninit<Slot>>; SEGMENTS],
+    /// The latest of the [`Directories`].
+    directory: AtomicPtr<AtomicPtr<Page>>,
     outline_bytes: AtomicUsize,
+}
+
+/// Lists of the pages, each twice as long as the one before. A reader may still be looking at one that has been
+/// outgrown, so all are kept until no id is in use.
+#[derive(Default)]
+pub(super) struct Directories {
+    lists: Vec<Vec<AtomicPtr<Page>>>,
+    pub pages: usize,
+}
+
+impl Directories {
+    pub fn bytes(&self) -> usize {
+        self.lists.iter().map(|list| size_of_val(&**list)).sum::<usize>() + self.pages * size_of::<Page>()
+    }
+
+    fn latest(&self) -> &[AtomicPtr<Page>] {
+        self.lists.last().map_or(&[], |list| list)
+    }
 }
 
 /// One fragment. It owns its text and its outline, as two boxes would in more room.
@@ -102,28 +123,16 @@ impl Drop for Slot {
     }
 }
 
-/// The segment of an id, and its place in it.
-#[inline(always)]
-pub(super) fn locate(id: u32) -> (usize, usize) {
-    let position = id + (1 << FIRST_SEGMENT_BITS);
-    let bits = position.ilog2();
-    ((bits - FIRST_SEGMENT_BITS) as usize, (position ^ (1 << bits)) as usize)
-}
-
-pub(super) fn segment_len(segment: usize) -> usize {
-    1 << (segment + FIRST_SEGMENT_BITS as usize)
-}
-
-pub(super) fn first_id(segment: usize) -> u32 {
-    (segment_len(segment) - segment_len(0)) as u32
-}
-
 impl Fragments {
-    /// Dangling unless the id's segment exists.
+    /// # Safety
+    ///
+    /// The id's page must exist until the call returns.
     #[inline(always)]
-    fn place(&self, id: u32) -> *mut Slot {
-        let (segment, offset) = locate(id);
-        self.segments[segment].load(Relaxed).wrapping_add(offset).cast()
+    unsafe fn place(&self, id: u32) -> *mut Slot {
+        // SAFETY: every directory that was published since the page was made has it, and is kept while the page is.
+        // The load sees one of those, and acquires what was copied into it.
+        let page = unsafe { &*self.directory.load(Acquire).add(id as usize / PAGE) }.load(Relaxed);
+        page.cast::<Slot>().wrapping_add(id as usize % PAGE)
     }
 
     /// # Safety
@@ -131,20 +140,27 @@ impl Fragments {
     /// The id must be in use for as long as the slot is borrowed.
     #[inline(always)]
     pub unsafe fn slot(&self, id: u32) -> &Slot {
-        // SAFETY: a slot in use keeps its segment, was written by `put`, and is not written again until it is freed.
+        // SAFETY: a slot in use keeps its page, was written by `put`, and is not written again until it is freed.
         unsafe { &*self.place(id) }
     }
 
     /// # Safety
     ///
-    /// The caller must hold the dictionary's lock, and the id must be unused.
-    pub unsafe fn put(&self, id: u32, text: &[u8], is_value: bool) {
-        let segment = locate(id).0;
-        if self.segments[segment].load(Relaxed).is_null() {
-            let slots = Box::<[Slot]>::new_uninit_slice(segment_len(segment));
-            self.segments[segment].store(Box::into_raw(slots).cast(), Relaxed);
+    /// The directories must be those of this dictionary, whose lock guards them, and the id must be unused.
+    pub unsafe fn put(&self, directories: &mut Directories, id: u32, text: &[u8], is_value: bool) {
+        let (page, outgrown) = (id as usize / PAGE, directories.latest());
+        if page >= outgrown.len() {
+            let pages = outgrown.iter().map(|page| page.load(Relaxed)).chain(std::iter::repeat(ptr::null_mut()));
+            let longer = pages.take((page + 1).next_power_of_two().max(4)).map(AtomicPtr::new).collect();
+            directories.lists.push(longer);
+            self.directory.store(directories.latest().as_ptr().cast_mut(), Release);
         }
-        // SAFETY: the segment exists now, only the holder of the lock can free it, and nobody reads an unused slot.
+        let page = &directories.latest()[page];
+        if page.load(Relaxed).is_null() {
+            page.store(Box::into_raw(Box::new([const { MaybeUninit::uninit() }; PAGE])), Relaxed);
+            directories.pages += 1;
+        }
+        // SAFETY: the page exists now, only the holder of the lock can free it, and nobody reads an unused slot.
         unsafe { self.place(id).write(Slot::new(text, is_value)) };
     }
 
@@ -159,11 +175,15 @@ impl Fragments {
 
     /// # Safety
     ///
-    /// The caller must hold the dictionary's lock, and the segment must exist with no slot in use.
-    pub unsafe fn free_segment(&self, segment: usize) {
-        let slots = self.segments[segment].swap(ptr::null_mut(), Relaxed);
-        // SAFETY: these are the parts of the box that `put` made, and no id leads to it any more.
-        drop(unsafe { Box::from_raw(ptr::slice_from_raw_parts_mut(slots, segment_len(segment))) });
+    /// The directories must be those of this dictionary, and the page must exist with no slot in use.
+    pub unsafe fn free_page(&self, directories: &mut Directories, page: usize) {
+        // SAFETY: this is the box that `put` made, and no id leads to it any more.
+        drop(unsafe { Box::from_raw(directories.latest()[page].swap(ptr::null_mut(), Relaxed)) });
+        directories.pages -= 1;
+        if directories.pages == 0 {
+            self.directory.store(ptr::null_mut(), Relaxed);
+            directories.lists = Vec::new();
+        }
     }
 
     pub fn outline_bytes(&self) -> usize {

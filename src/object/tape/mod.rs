@@ -1,6 +1,6 @@
 //! The stored form of an object: a byte string of pieces, many of which refer to a shared dictionary.
 //!
-//! A piece is a bracket, a packed string, or text. Text, shared or literal, is always whole tokens: one value; or a
+//! A piece is a bracket, a packed value, or text. Text, shared or literal, is always whole tokens: one value; or a
 //! run of elements; or a run of members, which may end in a key and its colon. Commas between pieces are implied.
 //! docs/architecture.md has an annotated tape, and explains the words that these comments use.
 //!
@@ -22,8 +22,10 @@
 //! Debug builds check all four whenever a tape is made or dropped.
 #![allow(unsafe_code)]
 
+mod account;
 mod builder;
 mod claims;
+mod compressed;
 mod dictionary;
 mod format;
 mod fragments;
@@ -34,11 +36,15 @@ mod sightings;
 mod template;
 mod verify;
 
+pub(super) use account::Account;
+pub(crate) use account::Usage;
 pub(super) use builder::{Builder, Hash, MAX_OPEN, Sighting, Target};
-pub(crate) use dictionary::{Dictionary, Usage};
-pub(super) use packed::Packed;
+pub(super) use compressed::{MIN_LZ4, delta};
+pub(super) use dictionary::Dictionary;
+pub(super) use packed::{MAX_DIGEST, Packed};
 pub(super) use pieces::{Fragment, Piece, Pieces};
 pub(super) use replay::OwnTexts;
+pub(super) use template::Template;
 
 use claims::Claim;
 use std::sync::Arc;
@@ -53,7 +59,7 @@ pub(super) enum Own {
 
 /// Free-form bytes followed by pieces, and the counts that keep their fragments alive.
 pub(super) struct Tape {
-    dictionary: Arc<Dictionary>,
+    account: Arc<Account>,
     bytes: Box<[u8]>,
     claim: Claim,
     json_len: u32,
@@ -69,7 +75,7 @@ impl Tape {
     #[inline]
     pub fn pieces(&self) -> Pieces<'_> {
         // SAFETY: a builder of this dictionary wrote the pieces, and the claim is held while `self` is borrowed.
-        unsafe { Pieces::new(&self.dictionary.fragments, &self.bytes[self.prefix_len.into()..]) }
+        unsafe { Pieces::new(&self.dictionary().fragments, &self.bytes[self.prefix_len.into()..]) }
     }
 
     /// Starts loading the fragments into the processor's cache, for a caller that is about to read them all.
@@ -78,15 +84,21 @@ impl Tape {
     /// of the time that an update or a whole decode takes. Nothing here depends on a load, so the misses overlap.
     #[inline]
     pub fn prefetch(&self) {
+        let fragments = &self.dictionary().fragments;
         format::for_each_id(self.pieces().bytes(), |id| {
             // SAFETY: the claim keeps the tape's ids in use while `self` is borrowed.
-            let text = unsafe { self.dictionary.fragments.slot(id) }.text();
+            let text = unsafe { fragments.slot(id) }.text();
             [0, text.len() / 2, text.len()].into_iter().for_each(|at| prefetch(text.as_ptr().wrapping_add(at)));
         });
     }
 
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
+    #[inline]
     pub fn dictionary(&self) -> &Arc<Dictionary> {
-        &self.dictionary
+        &self.account.dictionary
     }
 
     pub fn len(&self) -> usize {
@@ -99,7 +111,7 @@ impl Tape {
 
     /// Whether equal bytes in the two tapes stand for equal pieces.
     pub fn shares_dictionary(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.dictionary, &other.dictionary)
+        Arc::ptr_eq(self.dictionary(), other.dictionary())
     }
 
     /// True only if the contents are equal; equal contents may be stored differently.
@@ -110,16 +122,13 @@ impl Tape {
 
 impl Drop for Tape {
     fn drop(&mut self) {
-        let (mut dictionary, pieces) = (self.dictionary.lock(), self.pieces().bytes());
+        let (mut dictionary, pieces) = (self.dictionary().lock(), self.pieces().bytes());
         verify::tape(&dictionary, pieces);
         if dictionary.ledger.claims.leave(self.claim) {
             // SAFETY: the claim has a count for each id, and no other tape has the claim.
             format::for_each_id(pieces, |id| unsafe { dictionary.release(id) });
         }
-        let usage = &mut dictionary.ledger.usage;
-        usage.tapes -= 1;
-        usage.tape_bytes -= self.len();
-        usage.json_bytes -= self.json_len();
+        self.account.count(&mut dictionary, self.len(), self.json_len(), usize::strict_sub);
         dictionary.settle();
     }
 }

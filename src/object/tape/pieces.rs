@@ -112,7 +112,7 @@ impl<'a> Pieces<'a> {
     #[inline(always)]
     pub fn next_shared(&mut self) -> Option<Fragment<'a>> {
         let fragment;
-        (fragment, self.rest) = self.fragment().filter(|_| self.rest[0] != TEMPLATE)?;
+        (fragment, self.rest) = self.fragment().filter(|_| self.rest[0] < TEMPLATE)?;
         Some(fragment)
     }
 
@@ -134,7 +134,7 @@ impl<'a> Pieces<'a> {
     #[inline(always)]
     pub fn bracket(self) -> Option<u8> {
         match *self.rest.first()? {
-            tag @ OPEN..=OPEN_LAST => Some(opener(tag)),
+            tag @ SMALL_OBJECT..=OPEN_LAST => Some(opener(tag)),
             CLOSE_OBJECT => Some(b'}'),
             CLOSE_ARRAY => Some(b']'),
             _ => None,
@@ -144,7 +144,7 @@ impl<'a> Pieces<'a> {
     /// Whether an object opens here that is known to have no key twice.
     #[inline(always)]
     pub fn opens_unique_keys(self) -> bool {
-        self.rest.first().is_some_and(|tag| tag & !IS_LONG == OPEN)
+        self.rest.first().is_some_and(|tag| (SMALL_OBJECT..=OPEN).contains(tag) || *tag == OPEN | IS_LONG)
     }
 }
 
@@ -158,8 +158,9 @@ impl<'a> Iterator for Pieces<'a> {
         }
         let piece = self.skip_piece()?;
         Some(match piece[0] {
-            SHORT_LITERAL..=SHORT_LITERAL_LAST | LONG_LITERAL => Piece::Literal(literal_text(piece)),
-            tag @ OPEN..=OPEN_LAST => Piece::Open(opener(tag)),
+            SHORT_LITERAL..=SHORT_LITERAL_LAST => Piece::Literal(&piece[1..]),
+            LITERAL | LONG_LITERAL => Piece::Literal(payload(piece)),
+            tag @ SMALL_OBJECT..=OPEN_LAST => Piece::Open(opener(tag)),
             CLOSE_OBJECT => Piece::Close(b'}'),
             CLOSE_ARRAY => Piece::Close(b']'),
             OWN_NAME => Piece::Own(Own::Name),

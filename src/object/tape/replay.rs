@@ -58,12 +58,12 @@ pub(super) fn replay<const IS_UPDATE: bool>(
         }
         (rest, after_value) = (strip_comma(rest, after_value)?, true);
         match tag {
-            OPEN..=OPEN_LAST => {
+            SMALL_OBJECT..=OPEN_LAST => {
                 rest = rest.strip_prefix(&[opener(tag)])?;
                 pieces.skip_piece();
                 (depth, after_value) = (depth + 1, false);
             }
-            TIME => {
+            TIME | TIME_LAST => {
                 let (time, before) = (packed::pack_time(rest)?, uncopied.len() - pieces.bytes().len());
                 if pieces.skip_piece()?.first_chunk() != Some(&time) {
                     out.extend_from_slice(&uncopied[..before]);

@@ -10,6 +10,8 @@ use super::dictionary::FRAGMENT_OVERHEAD;
 
 /// The table has one bucket for this much JSON in the cache, up to `MAX_BUCKETS`.
 const JSON_PER_BUCKET: usize = 512;
+/// After the first snapshot it has one for this much.
+const JSON_PER_BUCKET_AT_REST: usize = 4096;
 const MAX_BUCKETS: usize = 4096;
 /// The credit that stands for the whole cost of an entry.
 const FULL_CREDIT: usize = 256;
@@ -29,10 +31,7 @@ type Bucket = [Entry; 4];
 #[derive(Default)]
 pub(super) struct Sightings {
     buckets: Vec<Bucket>,
-}
-
-fn wanted_len(json_bytes: usize) -> usize {
-    (json_bytes / JSON_PER_BUCKET).min(MAX_BUCKETS).next_power_of_two()
+    is_at_rest: bool,
 }
 
 /// The key is fixed, so that the same objects take the same memory in every run. Colliding texts cannot slow this
@@ -52,9 +51,21 @@ impl Sightings {
         self.buckets.capacity() * size_of::<Bucket>()
     }
 
+    #[inline]
+    fn wanted_len(&self, json_bytes: usize) -> usize {
+        let len = if self.is_at_rest { json_bytes / JSON_PER_BUCKET_AT_REST } else { json_bytes / JSON_PER_BUCKET };
+        len.min(MAX_BUCKETS).next_power_of_two()
+    }
+
+    pub fn rest(&mut self, json_bytes: usize) {
+        self.is_at_rest = true;
+        self.buckets.truncate(self.wanted_len(json_bytes));
+        self.buckets.shrink_to_fit();
+    }
+
     /// Must be called before the table is used.
     pub fn grow_to(&mut self, json_bytes: usize) {
-        let wanted = wanted_len(json_bytes);
+        let wanted = self.wanted_len(json_bytes);
         if self.buckets.is_empty() {
             self.buckets = vec![Bucket::default(); wanted];
         } else if wanted > self.buckets.len() {
@@ -65,7 +76,7 @@ impl Sightings {
 
     #[inline]
     pub fn shrink_to(&mut self, json_bytes: usize) {
-        let wanted = wanted_len(json_bytes);
+        let wanted = self.wanted_len(json_bytes);
         if wanted * 4 <= self.buckets.len() {
             self.buckets.truncate(wanted);
             self.buckets.shrink_to_fit();

@@ -2,33 +2,68 @@
 //! embedded JSON do. What is left without those is a template, and can be shared.
 #![deny(unsafe_code)]
 
+use crate::json::hex;
 use wide::u8x16;
 
 /// Marks in a template. JSON strings have no control characters, so no text is mistaken for a template.
 const NAME: u8 = 1;
 const WORD: u8 = 2;
-/// Ends each word among the words of one string.
+/// Ends a template that is the start of a string, without its quote. The words are then a packed digest.
+pub(super) const DIGEST: u8 = 3;
+/// Lies between the words of one string.
 const WORD_END: u8 = 0;
 const WORTHWHILE: std::ops::Range<usize> = 40..64 * 1024;
 const MAX_WORDS_LEN: usize = u8::MAX as usize;
 /// A shorter name would be found by chance.
 const MIN_NAME: usize = 6;
 
-/// The template of a valid quoted string, and the words that fill it, if most of the string is template.
-pub(super) fn split(text: &[u8], name: Option<&[u8]>) -> Option<(Vec<u8>, Vec<u8>)> {
-    if !WORTHWHILE.contains(&text.len()) || text[0] != b'"' {
-        return None;
-    }
-    let (mut template, mut words, mut at) = (Vec::with_capacity(text.len()), Vec::with_capacity(MAX_WORDS_LEN), 0);
-    if let Some(name) = name.filter(|name| name.len() >= MIN_NAME) {
-        while let Some(found) = find_name(&text[at..], name).map(|found| at + found) {
-            take_words(&text[at..found], &mut template, &mut words)?;
-            template.push(NAME);
-            at = found + name.len();
+/// Less text than this is not worth a fragment.
+const MIN_TEXT: usize = 6;
+
+/// A valid string, cut in two.
+pub(in crate::object) struct Template {
+    /// What other objects may have too, with marks where the rest goes.
+    pub text: Vec<u8>,
+    pub words: Vec<u8>,
+}
+
+impl Template {
+    /// Takes out the name and each word with a digit, if that leaves most of the quoted string.
+    pub fn of_words(text: &[u8], name: Option<&[u8]>) -> Option<Self> {
+        if !WORTHWHILE.contains(&text.len()) {
+            return None;
         }
+        let (mut template, mut words, mut at) = (Vec::with_capacity(text.len()), Vec::with_capacity(MAX_WORDS_LEN), 0);
+        if let Some(name) = name.filter(|name| name.len() >= MIN_NAME) {
+            while let Some(found) = find_name(&text[at..], name).map(|found| at + found) {
+                take_words(&text[at..found], &mut template, &mut words)?;
+                template.push(NAME);
+                at = found + name.len();
+            }
+        }
+        take_words(&text[at..], &mut template, &mut words)?;
+        let has_words = words.pop().is_some();
+        ((at > 0 || has_words) && words.len() * 2 < text.len()).then_some(Self { text: template, words })
     }
-    take_words(&text[at..], &mut template, &mut words)?;
-    ((at > 0 || !words.is_empty()) && words.len() * 2 < text.len()).then_some((template, words))
+
+    /// Takes out the stretch in which a quoted string differs from another, if that is shorter than `max_len`. The
+    /// stretch is widened to whole words, so that a third string is likely to give the same template.
+    pub fn of_difference(text: &[u8], other: &[u8], max_len: usize) -> Option<Self> {
+        let same_start = text.iter().zip(other).take_while(|(one, other)| one == other).count();
+        let ends = text[same_start..].iter().rev().zip(other[same_start..].iter().rev());
+        let same_end = ends.take_while(|(one, other)| one == other).count();
+        let is_boundary = |byte: &u8| !byte.is_ascii_alphanumeric();
+        let start = text[..same_start].iter().rposition(is_boundary)? + 1;
+        let end = text.len() - same_end + text[text.len() - same_end..].iter().position(is_boundary)?;
+        let make = || Self { text: [&text[..start], &[WORD], &text[end..]].concat(), words: text[start..end].into() };
+        (end - start < max_len).then(make)
+    }
+
+    /// For the contents of a string that ends in a digest.
+    pub fn of_digest(start: &[u8], digest: &[u8]) -> Option<Self> {
+        (start.len() >= MIN_TEXT)
+            .then(|| Self { text: [start, &[DIGEST]].concat(), words: hex::pack(digest).collect() })
+    }
 }
 
 /// `memmem` would spend longer on preparing for the name than on searching a string of this size.

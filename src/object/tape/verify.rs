@@ -14,14 +14,16 @@ pub(super) fn tape(dictionary: &Locked<'_>, pieces: &[u8]) {
     while at < pieces.len() {
         let rest = &pieces[at..];
         match rest[0] {
-            OPEN..=OPEN_LAST => open.push(at),
+            SMALL_OBJECT..=OPEN_LAST => open.push(at),
             tag @ (CLOSE_OBJECT | CLOSE_ARRAY) => {
                 let start = open.pop().expect("a closing bracket with no opening one");
                 assert_eq!(opener(pieces[start]) == b'[', tag == CLOSE_ARRAY, "brackets that do not match");
                 assert!(stated_len(&pieces[start..]).is_none_or(|len| start + len == at + 1), "a wrong length");
             }
             tag => {
-                assert!(tag <= TEMPLATE, "not a piece");
+                assert!(tag <= DELTA, "not a piece");
+                let piece = rest.get(..piece_len(rest)).expect("a piece that is longer than its tape");
+                assert!(tag != COMPRESSED || matches!(payload(piece), [b'"' | b'{' | b'[', _, ..]), "not a payload");
                 assert!(split_id(rest).is_none_or(|(id, _)| dictionary.count(id) > 0), "a fragment that is not in use");
             }
         }
