@@ -269,7 +269,7 @@ impl FactoryBuilder {
         };
         let mut plan = Informer::builder(api).index(NAMESPACE_INDEX, Index::namespace()).plan;
         plan.source.metadata_only = K::metadata_api();
-        plan.source.set_namespaced(collection.is_namespaced);
+        plan.source.is_namespaced = Some(collection.is_namespaced);
         plan.static_kind = collection.static_kind.clone();
         for layer in layers {
             plan = layer.apply(plan, None);

@@ -7,20 +7,20 @@ use std::{collections::BTreeMap, time::Duration};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum State {
-    /// The first snapshot from the server is on its way, and nothing has failed yet.
+    /// The cache has yet to catch up with the server for the first time, and nothing has failed.
     #[default]
     Starting,
-    /// The cache has a snapshot, and is watching for changes.
+    /// The cache has every write from before its start, or from before the end of its last outage, and is watching.
     Current,
-    /// A request failed, and the cache may be behind until a retry succeeds.
+    /// A request failed, and the cache may be behind until a retry has caught up with the server.
     Retrying,
     /// The server has no such resource, as when a CRD is not installed. The cache keeps what it had, and the informer
     /// keeps looking. The error handler is told once, not at each look.
     ResourceMissing,
     /// The informer has stopped. The cache is readable, and will not change again.
     Stopped,
-    /// The cache has a snapshot, but a request has been getting nowhere for 30 s, so it may be behind. The request may
-    /// yet succeed, as behind a proxy that buffers or during a login, and the error handler is not told.
+    /// The cache has a snapshot, but may be behind: for 30 s a request has been getting nowhere, or a relist has gone
+    /// on. That may yet succeed, as behind a proxy that buffers or during a login, and the error handler is not told.
     Slow,
 }
 

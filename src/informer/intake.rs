@@ -7,7 +7,7 @@ use super::{
 use crate::{
     error::Error,
     object::{Interned, Interner},
-    reflector::{Held, Receiver},
+    reflector::Receiver,
     store::Writer,
     wire::{Head, Item},
 };
@@ -65,12 +65,8 @@ impl Receiver for Intake<'_> {
             .filter(|cached| cached.version() == head.version() && !is_stale(cached))
     }
 
-    fn held(&self, head: &Head, read: &Result<Interned, Refusal>) -> Held {
-        match (self.writer.cache().get_by_identity(head), read) {
-            (None, _) => Held::Nothing,
-            (Some(cached), _) if cached.version() != head.version() => Held::OtherVersion,
-            (Some(cached), Ok(read)) if read.key() == cached.key() && read.is_equal(&cached) => Held::ThisVersion,
-            (Some(_), _) => Held::OtherBytes,
-        }
+    fn holds(&self, head: &Head, object: &Interned) -> bool {
+        let cached = self.writer.cache().get_by_identity(head);
+        cached.is_some_and(|cached| object.key() == cached.key() && object.is_equal(&cached))
     }
 }

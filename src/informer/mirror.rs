@@ -1,7 +1,6 @@
 //! Applies what the reflector receives to the store.
 
 use super::{
-    health::State,
     intake::{Intake, Refusal},
     monitor::Monitor,
     pipeline::Pipeline,
@@ -35,8 +34,6 @@ pub(super) struct Mirror {
     /// Saves taking the monitor's lock for every event.
     pub has_stale: bool,
     pub missing_as_empty: bool,
-    /// The driver's count at the last commit.
-    pub whole_snapshots: u64,
 }
 
 type Read = Result<Interned, Refusal>;
@@ -58,10 +55,10 @@ impl Mirror {
                 yield_now().await;
             }
             match step {
-                Step::Notice(Notice::SnapshotEnd { version }) => {
+                Step::Notice(Notice::SnapshotEnd { version, is_whole, is_current }) => {
                     let _stopwatch = self.stopwatch(Duration::ZERO);
-                    let is_change = Box::pin(self.commit(&version, true)).await;
-                    self.note_if_whole();
+                    let is_change = Box::pin(self.commit(&version, true, is_current)).await;
+                    self.keeper.iter().filter(|_| is_whole).for_each(|keeper| keeper.note_whole_list());
                     self.confirm(is_change);
                 }
                 Step::Notice(Notice::Failed(failure)) if self.missing_as_empty && failure.is_not_found() => {
@@ -71,7 +68,7 @@ impl Mirror {
                     let _stopwatch = is_change.then(|| self.stopwatch(reading_time));
                     self.apply(step);
                     if is_change {
-                        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(true, false));
+                        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(true));
                     }
                 }
             }
@@ -90,16 +87,9 @@ impl Mirror {
         None
     }
 
-    fn note_if_whole(&mut self) {
-        let count = self.driver.pulse().traffic().whole_snapshots;
-        if std::mem::replace(&mut self.whole_snapshots, count) != count {
-            self.keeper.iter().for_each(|keeper| keeper.note_whole_list());
-        }
-    }
-
     /// Notes that the cache is in step with the server.
     fn confirm(&self, is_change: bool) {
-        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(is_change, true));
+        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(is_change));
     }
 
     pub async fn free_garbage(&mut self) {
@@ -110,13 +100,13 @@ impl Mirror {
 
     /// Makes what is staged visible, and returns whether it differs from what was. Health changes with it, so that
     /// whoever sees the one finds the other.
-    pub async fn commit(&mut self, version: &str, is_from_server: bool) -> bool {
+    pub async fn commit(&mut self, version: &str, is_from_server: bool, is_current: bool) -> bool {
         self.has_stale = !self.staged_stale.is_empty();
         let before = self.publisher.hub().cache.snapshot();
         let Self { publisher, monitor, keeper, staged_stale, .. } = self;
         let mut on_commit = || {
             keeper.iter().filter(|_| is_from_server).for_each(|keeper| keeper.expect_snapshot());
-            monitor.note_snapshot(std::mem::take(staged_stale), is_from_server);
+            monitor.note_snapshot(std::mem::take(staged_stale), is_current);
         };
         while !publisher.step_commit(version, &mut on_commit) {
             yield_now().await;
@@ -131,7 +121,7 @@ impl Mirror {
         self.monitor.note_missing(failure);
         let hub = self.publisher.hub();
         if !(hub.has_synced() && hub.cache.version().is_empty()) {
-            let is_change = self.commit("", false).await;
+            let is_change = self.commit("", false, false).await;
             self.keeper.iter().for_each(|keeper| keeper.expect_snapshot());
             self.confirm(is_change);
             self.monitor.signal();
@@ -168,25 +158,17 @@ impl Mirror {
 
     fn take_notice(&mut self, notice: Notice) {
         match notice {
-            Notice::SnapshotStart => {
-                self.abandon_snapshot();
-                self.monitor.note_slow(None);
-            }
+            Notice::SnapshotStart => self.abandon_snapshot(),
             Notice::SnapshotEnd { .. } => unreachable!("a commit takes turns, so it is not made here"),
             Notice::Bookmark { version } => self.move_on_to(&version),
-            Notice::Watching => {
-                // The watch before it ran to its end, or one that resumed from the file has caught up.
-                let is_resumed = self.keeper.as_ref().is_some_and(|keeper| keeper.disk_age().is_some());
-                if self.monitor.state() == State::Current || is_resumed {
-                    self.confirm(false);
-                }
+            Notice::Current => {
+                self.confirm(false);
                 self.monitor.note_current();
             }
             Notice::Slow(error) => {
                 self.keeper.iter().for_each(|keeper| keeper.urge());
-                self.monitor.note_slow(Some(error));
+                self.monitor.note_slow(error);
             }
-            Notice::Moving => self.monitor.note_slow(None),
             Notice::Failed(failure) => {
                 if !failure.keeps_snapshot {
                     self.abandon_snapshot();
@@ -199,7 +181,7 @@ impl Mirror {
 
     fn move_on_to(&mut self, version: &str) {
         self.publisher.writer().set_version(version);
-        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(false, false));
+        self.keeper.iter().for_each(|keeper| keeper.note_confirmed(false));
     }
 
     pub fn abandon_snapshot(&mut self) {

@@ -45,6 +45,8 @@ pub(super) struct Condition {
     pub stale: BTreeMap<String, Error>,
     /// The informer waits for its factory's `start`.
     pub is_unstarted: bool,
+    /// The informer has been current, and nothing has failed since. So the store's version is of the server's history.
+    pub is_version_confirmed: bool,
     /// Counts the changes.
     pub revision: u64,
 }
@@ -52,6 +54,13 @@ pub(super) struct Condition {
 impl Condition {
     pub fn is_current(&self) -> bool {
         self.state == State::Current && self.stale.is_empty()
+    }
+
+    /// Returns whether that is a change.
+    fn become_current(&mut self) -> bool {
+        self.last_error = None;
+        self.is_version_confirmed = true;
+        std::mem::replace(&mut self.state, State::Current) != State::Current
     }
 }
 
@@ -158,17 +167,14 @@ impl Monitor {
             let is_news = !condition.is_current() || !stale.is_empty();
             condition.stale = stale;
             if is_current {
-                (condition.state, condition.last_error) = (State::Current, None);
+                condition.become_current();
             }
             is_news
         });
     }
 
     pub fn note_current(&self) {
-        self.update(|condition| {
-            condition.last_error = None;
-            std::mem::replace(&mut condition.state, State::Current) != State::Current
-        });
+        self.update(Condition::become_current);
     }
 
     pub fn note_stopped(&self, reason: &Stop) {
@@ -199,20 +205,18 @@ impl Monitor {
         self.read(|condition| !condition.stale.is_empty())
     }
 
-    /// Notes why a request is slow, or that it no longer is. A failure that has not been overcome says more.
-    pub fn note_slow(&self, reason: Option<Error>) {
-        let reason = reason.map(|reason| reason.within(&self.subject));
-        if let Some(error) = &reason {
-            tracing::debug!(%error, "an informer's request is slow");
-        }
+    /// Notes why a request is slow. A failure that has not been overcome says more.
+    pub fn note_slow(&self, reason: Error) {
+        let error = reason.within(&self.subject);
+        tracing::debug!(%error, "an informer's request is slow");
         self.update(|condition| {
             condition.state = match condition.state {
                 State::Starting => State::Starting,
-                State::Current | State::Slow if reason.is_some() => State::Slow,
-                State::Current | State::Slow => State::Current,
+                State::Current | State::Slow => State::Slow,
                 State::Retrying | State::ResourceMissing | State::Stopped => return false,
             };
-            std::mem::replace(&mut condition.last_error, reason).is_some() || condition.last_error.is_some()
+            condition.last_error = Some(error);
+            true
         });
     }
 
@@ -230,7 +234,9 @@ impl Monitor {
         let (is_routine, error) = (failure.is_routine, failure.into_error(&self.subject));
         let is_repeat = state == State::ResourceMissing && self.state() == state;
         self.update(|condition| {
-            (condition.state, condition.last_error) = (state, Some(error.clone()));
+            condition.state = state;
+            condition.last_error = Some(error.clone());
+            condition.is_version_confirmed = false;
             !is_repeat
         });
         if is_repeat

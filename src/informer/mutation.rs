@@ -267,7 +267,7 @@ impl<K> MutationCache<K> {
     pub fn get(&self, key: &str) -> Option<Object<K>> {
         let written = self.writes().get(key).cloned();
         match (written, self.store.get(key)) {
-            (Some(written), Some(cached)) if written.supersedes(&cached) => written.shown().cloned(),
+            (Some(written), Some(cached)) if self.replaces(&written, &cached) => written.shown().cloned(),
             (Some(written), None) if self.include_adds => written.shown().cloned(),
             (_, cached) => cached,
         }
@@ -304,9 +304,18 @@ impl<K> MutationCache<K> {
     /// without it.
     fn writes(&self) -> MutexGuard<'_, Writes<K>> {
         let mut writes = self.writes.lock();
-        writes.store_version = self.store.resource_version();
+        writes.store_version = if self.is_from_file() { None } else { self.store.resource_version() };
         writes.trim();
         writes
+    }
+
+    /// The versions in a cache file say nothing: the cluster may have been restored or rebuilt since.
+    fn is_from_file(&self) -> bool {
+        self.informer.shared().keeper.as_ref().is_some_and(|keeper| keeper.disk_age().is_some())
+    }
+
+    fn replaces(&self, written: &Write<K>, cached: &Object<K>) -> bool {
+        written.supersedes(cached) || self.is_from_file()
     }
 
     fn pending(&self) -> Vec<Write<K>> {
@@ -322,7 +331,7 @@ impl<K> MutationCache<K> {
     ) -> Vec<Object<K>> {
         let mut winners: HashMap<_, _> = pending.iter().map(|written| (written.object.key(), written)).collect();
         found.retain(|cached| {
-            let is_replaced = winners.get(cached.key()).is_some_and(|written| written.supersedes(cached));
+            let is_replaced = winners.get(cached.key()).is_some_and(|written| self.replaces(written, cached));
             if !is_replaced {
                 winners.remove(cached.key());
             }

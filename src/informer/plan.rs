@@ -154,7 +154,7 @@ impl Plan {
             let stale_keys = move || observer.read(|condition| condition.stale.keys().cloned().collect());
             Keeper::new(file, &contents, name, hub.clone(), stale_keys)
         });
-        let (location, is_namespaced) = (source.location.clone(), source.is_namespaced());
+        let (location, is_namespaced) = (source.location.clone(), source.is_namespaced);
         let mut watch = watch.clone();
         watch.kind = watch.kind.or(static_kind);
         let mut mirror = Mirror {
@@ -168,10 +168,9 @@ impl Plan {
             monitor: monitor.clone(),
             staged_stale: BTreeMap::new(),
             has_stale: false,
-            whole_snapshots: 0,
             missing_as_empty: settings.missing_as_empty,
         };
-        mirror.driver.allow_differences();
+        mirror.driver.serve_cache();
         let shared = Arc::new(Shared {
             hub,
             monitor,

@@ -13,8 +13,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 const UNSTARTED_WARNING: Duration = Duration::from_secs(10);
 
 impl<K> Informer<K> {
-    /// Waits until [`Health::is_current`]: the informer has a snapshot from the server, nothing has failed since, and
-    /// no object is stale. It is cancel safe.
+    /// Waits until [`Health::is_current`]: the cache has every write from before the informer's start, or from before
+    /// the end of its last outage, and no object is stale. It is cancel safe.
     ///
     /// Unlike a sync, this can be lost again. Data from a [`CacheFile`](crate::CacheFile) does not count.
     ///
@@ -44,7 +44,8 @@ impl<K> Informer<K> {
     /// just written. It is cancel safe. To wait for a handler too, [flush](crate::Registration::flush) it afterwards.
     ///
     /// The version must be of this resource. If the write is outside the informer's namespace or selectors, the wait
-    /// lasts until a later change or bookmark.
+    /// lasts until a later change or bookmark. A restored server hands out its versions again, so after a start from a
+    /// file or a failure the wait lasts at least until the informer is current.
     ///
     /// # Errors
     ///
@@ -55,6 +56,7 @@ impl<K> Informer<K> {
             let message = format!("{resource_version:?} is not a resourceVersion that can be waited for");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
+        self.shared().wait_until(|shared| shared.monitor.read(|now| now.is_version_confirmed)).await?;
         if self.hub().reached(resource_version).await { Ok(()) } else { Err(self.shared().monitor.ended()) }
     }
 
@@ -84,7 +86,7 @@ impl<K> Informer<K> {
             (State::Current, None) => self.look_up(key),
             (State::Stopped, _) => Err(self.shared().monitor.ended()),
             (_, Some(reason)) => Err(unknown(&format!("is not current: {reason}")).with_source(reason).with_key(key)),
-            (_, None) => Err(unknown("has had no snapshot from the server yet").with_key(key)),
+            (_, None) => Err(unknown("has not caught up with the server yet").with_key(key)),
         }
     }
 }

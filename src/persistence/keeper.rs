@@ -101,10 +101,12 @@ impl Saved {
     /// Writing wears flash, so a newer resourceVersion or a little more freshness is no reason to.
     fn is_as_good_as(&self, data: Data, objects: usize, notes: &Notes) -> bool {
         let in_this_run = data.noted_at.duration_since(self.data.noted_at);
-        let overstated_age = in_this_run.max(data.confirmed.saturating_sub(self.data.confirmed));
+        // A file that misses the last whole list would make the next start take another.
+        let missed_list = notes.listed_millis.unwrap_or(0).saturating_sub(self.notes.listed_millis.unwrap_or(0));
+        let missed = data.confirmed.saturating_sub(self.data.confirmed).max(Duration::from_millis(missed_list));
         let essence = |notes: &Notes| Notes { listed_millis: None, ..notes.clone() };
         (self.data.changes, self.objects, essence(&self.notes)) == (data.changes, objects, essence(notes))
-            && overstated_age < MAX_OVERSTATED_AGE
+            && in_this_run.max(missed) < MAX_OVERSTATED_AGE
     }
 }
 
@@ -167,19 +169,17 @@ impl Keeper {
         *self.listed_millis.lock() = Some(wall_clock().as_millis() as u64);
     }
 
-    /// How long ago the last whole list was, unless that is not known or the clock has gone back since.
+    /// How long ago the last whole list was, if that is known.
     pub fn whole_list_age(&self) -> Option<Duration> {
-        wall_clock().checked_sub(Duration::from_millis((*self.listed_millis.lock())?))
+        // A device with no battery for its clock may wake up at a time before the save.
+        let now = wall_clock().max(self.data.lock().as_ref()?.confirmed);
+        now.checked_sub(Duration::from_millis((*self.listed_millis.lock())?))
     }
 
-    /// Call it after applying anything from the server. Data from the file stays that until it `is_caught_up`.
-    pub fn note_confirmed(&self, is_change: bool, is_caught_up: bool) {
+    /// Call it after applying anything that shows the cache to be in step with the server.
+    pub fn note_confirmed(&self, is_change: bool) {
         if let Some(data) = &mut *self.data.lock() {
-            if data.is_from_disk {
-                *self.inherited.lock() = None;
-            }
-            let changes = data.changes + u64::from(is_change);
-            *data = if data.is_from_disk && !is_caught_up { Data { changes, ..*data } } else { Data::fresh(changes) };
+            *data = Data::fresh(data.changes + u64::from(is_change));
         }
     }
 
@@ -207,7 +207,7 @@ impl Keeper {
         let code_version = self.options.code_version.clone();
         let stale = if self.is_metered || code_version.is_some() { (self.stale_keys)() } else { Vec::new() };
         let listed_millis = self.listed_millis.lock().filter(|_| self.is_metered);
-        Notes { code_version, listed_millis, is_resumable: self.is_metered, retains_links: self.retains, stale }
+        Notes { code_version, listed_millis, retains_links: self.retains, stale }
     }
 
     pub fn disk_age(&self) -> Option<Duration> {

@@ -1,4 +1,4 @@
-//! What a file says about its objects, for an informer that wants to go on from them without a list.
+//! What a file says about its objects, for an informer that fetches only the difference.
 //!
 //! Notes are stored after the settings and in their form, but a file is of use whatever its notes are.
 
@@ -7,7 +7,6 @@ use super::binding::Binding;
 pub(super) const PREFIX: &str = "writer.";
 const CODE_VERSION: &str = "writer.codeVersion";
 const LISTED_AT: &str = "writer.listedAt";
-const RESUMABLE: &str = "writer.resumable";
 const RETAINS_LINKS: &str = "writer.retainsLinks";
 const STALE: &str = "writer.stale";
 
@@ -17,8 +16,6 @@ pub(crate) struct Notes {
     pub code_version: Option<String>,
     /// When the objects last came in a whole list, in milliseconds since the Unix epoch.
     pub listed_millis: Option<u64>,
-    /// The writer has noted every stale key, so that the rest is complete for the file's resourceVersion.
-    pub is_resumable: bool,
     /// The writer's `retain` kept the labels and the owners too.
     pub retains_links: bool,
     pub stale: Vec<String>,
@@ -32,7 +29,6 @@ impl Notes {
             match &*name {
                 CODE_VERSION => notes.code_version = Some(value),
                 LISTED_AT => notes.listed_millis = value.parse().ok(),
-                RESUMABLE => notes.is_resumable = true,
                 RETAINS_LINKS => notes.retains_links = true,
                 STALE => notes.stale.push(value),
                 _ => {}
@@ -45,9 +41,6 @@ impl Notes {
         let mut add = |name: &str, value: String| binding.0.push((name.to_owned(), value));
         self.code_version.iter().for_each(|version| add(CODE_VERSION, version.clone()));
         self.listed_millis.iter().for_each(|millis| add(LISTED_AT, millis.to_string()));
-        if self.is_resumable {
-            add(RESUMABLE, "true".into());
-        }
         if self.retains_links {
             add(RETAINS_LINKS, "true".into());
         }

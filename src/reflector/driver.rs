@@ -1,23 +1,23 @@
-//! Runs the state machine against a server. Nothing happens unless [`Driver::next`] is being awaited.
+//! Runs the state machine against a server: carries its outputs to the link, and tells it what comes back. The driver
+//! decides nothing, and nothing happens unless [`Driver::next`] is being awaited.
 
 use super::{
     Pulse, WatchOptions,
-    failure::{self, Cause, Interruption},
-    fetch::Fetches,
+    failure::{self, Interruption},
+    fetch::Fetcher,
     link::{Decoder, Link},
-    machine::{Inheritance, Machine, Output, Purpose, Role},
-    receiver::{Held, Receiver, Step, StepOf},
+    machine::{Inheritance, Machine, Output, Role},
+    receiver::{Notice, Receiver, Step, StepOf},
     request::Request,
     response::{Frame, Response},
     screen::{Screened, screen},
     source::Source,
 };
 use crate::{
-    reflector::ending::{Class, Ending},
-    time::FOREVER,
-    wire::{EventType, Item, ListPart, Malformed, Page, WatchDecoder, WatchPart},
+    time::{FOREVER, WallClock},
+    wire::{EventType, Item, ListPart, Malformed, WatchPart},
 };
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use std::{
     future::poll_fn,
     pin::Pin,
@@ -37,29 +37,24 @@ pub(crate) struct Driver {
     /// When the latest bytes came. The objects in them count as having come then, which spares each a look at the
     /// clock.
     read_at: Duration,
-    /// If the request in flight is the restore check, whether it is a consistent read.
-    check: Option<bool>,
+    wall_clock: WallClock,
 }
 
 impl Driver {
     pub fn new(source: Source, options: WatchOptions) -> Self {
-        let machine = Machine::new(options, source.is_uncached(), fastrand::Rng::new());
+        let subject = source.describe(&options);
+        let machine = Machine::new(options, &source.location, source.is_namespaced, subject);
         let (link, pulse) = (Link::default(), Arc::new(Pulse::new()));
-        Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, check: None }
+        Self { source, machine, link, pulse, timer: None, read_at: Duration::ZERO, wall_clock: WallClock::now() }
     }
 
     pub fn check(&self) -> Result<(), crate::Error> {
         self.source.check(self.machine.options())
     }
 
-    /// Takes the namespace of an object that the receiver has from elsewhere, to keep the restore check narrow.
-    pub fn note_namespace(&mut self, namespace: &str) {
-        self.source.note_namespace(namespace);
-    }
-
     /// The path and the selectors.
     pub fn describe(&self) -> String {
-        self.source.describe(self.machine.options())
+        self.machine.subject().to_owned()
     }
 
     pub fn pulse(&self) -> Arc<Pulse> {
@@ -78,21 +73,13 @@ impl Driver {
         self.machine.relist(self.pulse.now());
     }
 
-    /// Makes the first snapshot a consistent read, whatever the options say.
-    pub fn require_latest(&mut self) {
-        self.machine.require_latest();
+    /// Says that the receiver keeps its objects, [can tell which](Receiver::recall), and needs to know when it is current.
+    pub fn serve_cache(&mut self) {
+        self.machine.serve_cache(!self.source.metadata_only);
     }
 
-    /// Says that the receiver keeps its objects, and [can tell which](Receiver::held).
-    pub fn allow_differences(&mut self) {
-        // Metadata is all that such a receiver would be sent anyway.
-        if !self.source.metadata_only {
-            self.machine.allow_differences();
-        }
-    }
-
-    /// Says what the receiver has from an earlier run. It comes before the first request.
-    pub fn inherit(&mut self, inheritance: Inheritance) {
+    /// Says that the receiver has objects from an earlier run and, if a difference may build on them, what those are.
+    pub fn inherit(&mut self, inheritance: Option<Inheritance>) {
         self.machine.inherit(inheritance);
     }
 
@@ -104,23 +91,13 @@ impl Driver {
     fn poll_next<R: Receiver>(&mut self, receiver: &mut R, cx: &mut Context<'_>) -> Poll<StepOf<R>> {
         loop {
             while let Some(output) = self.machine.poll_output() {
-                match output {
-                    Output::Send(request) => self.send(&request),
-                    Output::Fetch(requests) => {
-                        let (source, options) = (self.source.clone(), self.machine.options().clone());
-                        self.link.fetches = Some(Fetches::new(requests, source, options, self.pulse.clone()));
-                    }
-                    Output::Count(sort) => self.pulse.note_snapshot(sort),
-                    Output::Close => self.link.close(),
-                    Output::TestStreaming => {
-                        self.link.streaming_test = Some(self.source.ignores_streaming(self.machine.options()));
-                    }
-                    Output::Notify(notice) => return Poll::Ready(Step::Notice(notice)),
+                if let Some(notice) = self.carry_out(output) {
+                    return Poll::Ready(Step::Notice(notice));
                 }
             }
             let step = if self.link.response.is_some() {
                 ready!(self.poll_body(receiver, cx))
-            } else if self.link.fetches.is_some() {
+            } else if self.link.fetcher.is_some() {
                 ready!(self.poll_fetches(receiver, cx))
             } else {
                 ready!(self.poll_headers(cx));
@@ -132,35 +109,39 @@ impl Driver {
         }
     }
 
-    fn send(&mut self, request: &Request) {
-        let (options, source) = (self.machine.options(), &self.source);
-        let limit = options.max_object_bytes;
-        self.check = if let Request::CurrentVersion { is_consistent } = request { Some(*is_consistent) } else { None };
-        self.link.decoder = Some(match request {
-            Request::Stream { .. } | Request::Watch { .. } => {
-                Decoder::Watch(WatchDecoder::new(limit).cluster_scoped(source.is_cluster_scoped))
+    fn carry_out(&mut self, output: Output) -> Option<Notice> {
+        let (source, options) = (&self.source, self.machine.options());
+        match output {
+            Output::Send(request) => {
+                self.link.decoder = Some(source.decoder(&request, options));
+                self.link.awaited = Some(source.open(&request, options));
+                // A retry that was asked for before this request is answered by it.
+                self.pulse.forget_retry();
             }
-            Request::List { .. } | Request::Object { .. } | Request::CurrentVersion { .. } => {
-                Decoder::List(Box::new(source.list_decoder(request, options)))
+            Output::Fetch(requests) => {
+                self.link.fetcher = Some(Fetcher::new(requests, source.clone(), options.clone(), self.pulse.clone()));
             }
-        });
-        self.link.awaited = Some(source.open(request, options));
-        // One that came before this request is answered by it.
-        self.pulse.forget_retry();
+            Output::Close => self.link.close(),
+            Output::TestStreaming => self.link.start_test(source.open(&Request::StreamingTest, options)),
+            Output::Notify(notice) => {
+                if let Notice::SnapshotEnd { is_whole, .. } = notice {
+                    self.pulse.note_snapshot(is_whole);
+                }
+                return Some(notice);
+            }
+        }
+        None
     }
 
     /// Waits out the pause before a request, or waits for its answer. Ready once the machine has been told something.
     fn poll_headers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self.link.poll_answer(cx) {
             Poll::Ready(Ok(response)) => {
-                if response.is_compressed() {
-                    self.machine.handle_compressed();
-                }
-                self.link.response = Some(response);
                 self.note_heard();
-                self.machine.handle_headers(self.read_at);
+                self.machine.handle_headers(response.is_compressed(), self.read_at);
+                self.link.response = Some(response);
             }
-            Poll::Ready(Err(interruption)) => self.refused(interruption),
+            Poll::Ready(Err(interruption)) => self.end(interruption),
             Poll::Pending if self.link.refusal.is_some() => return Poll::Pending,
             Poll::Pending if self.pulse.take_retry(cx) => self.machine.retry_now(self.pulse.now()),
             Poll::Pending => ready!(self.poll_timeout(self.pulse.now(), cx)),
@@ -168,18 +149,13 @@ impl Driver {
         Poll::Ready(())
     }
 
-    fn refused(&mut self, interruption: Interruption) {
-        if let Some(is_consistent) = self.check
-            && interruption.0.class() == Some(Class::NotFound)
-            && self.source.give_up_guessing_a_namespace()
-        {
-            return self.send(&Request::CurrentVersion { is_consistent });
-        }
-        self.end(interruption);
-    }
-
+    /// The request in flight has nothing. Ready once the machine has been told of a timeout, or of its test.
     fn poll_timeout(&mut self, mut now: Duration, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(at) = self.machine.poll_timeout() else { return Poll::Pending };
+        if let Poll::Ready(refusal) = self.link.poll_test(cx) {
+            self.machine.handle_streaming_test(refusal, now);
+            return Poll::Ready(());
+        }
+        let at = self.machine.poll_timeout();
         if at > now {
             let deadline = self.pulse.start + at.min(now + FOREVER);
             let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
@@ -193,7 +169,7 @@ impl Driver {
             ready!(timer.as_mut().poll(cx));
             now = self.pulse.now().max(at);
         }
-        self.machine.handle_timeout(now);
+        self.machine.handle_timeout(now, self.wall_clock.take_jump());
         Poll::Ready(())
     }
 
@@ -285,13 +261,6 @@ impl Driver {
             }
             return Poll::Ready(Some(frame));
         }
-        if let Some(Poll::Ready(is_ignored)) = self.link.streaming_test.as_mut().map(|test| test.poll_unpin(cx)) {
-            self.link.streaming_test = None;
-            if is_ignored {
-                self.machine.handle_streaming_ignored();
-                return Poll::Ready(None);
-            }
-        }
         self.poll_silence(cx).map(|()| None)
     }
 
@@ -308,14 +277,14 @@ impl Driver {
     }
 
     fn poll_fetches<R: Receiver>(&mut self, receiver: &mut R, cx: &mut Context<'_>) -> Poll<Option<StepOf<R>>> {
-        let Some(fetches) = &mut self.link.fetches else { return Poll::Ready(None) };
+        let Some(fetcher) = &mut self.link.fetcher else { return Poll::Ready(None) };
         let before = self.pulse.traffic().received_bytes;
-        let result = fetches.results.poll_next_unpin(cx);
+        let result = fetcher.results.poll_next_unpin(cx);
         let received = self.pulse.traffic().received_bytes;
         if result.is_ready() {
-            fetches.received_at_result = received;
+            fetcher.received_at_result = received;
         }
-        self.machine.handle_drained((received - fetches.received_at_result) as usize);
+        self.machine.handle_drained((received - fetcher.received_at_result) as usize);
         if received > before {
             self.note_heard();
             self.machine.handle_bytes(self.read_at);
@@ -323,63 +292,38 @@ impl Driver {
         match result {
             Poll::Pending => ready!(self.poll_silence(cx)),
             Poll::Ready(Some(Err(interruption))) => self.end(interruption),
-            Poll::Ready(Some(Ok(item))) => return Poll::Ready(self.fetched(item, receiver)),
-            // The machine ends the fetches with the last object that it wants, so one is missing.
-            Poll::Ready(None) => _ = self.machine.handle_fetched(None),
+            Poll::Ready(Some(Ok(Some(item)))) => {
+                let read = receiver.read(&item);
+                let is_held = read.as_ref().is_ok_and(|object| receiver.holds(&item.head, object));
+                let role = self.machine.handle_fetched(Some(&item), is_held, self.pulse.now());
+                return Poll::Ready((role == Role::InSnapshot).then_some(Step::Staged(item, read)));
+            }
+            // The machine ends the fetches with the last object that it wants, so either way one is missing.
+            Poll::Ready(Some(Ok(None)) | None) => _ = self.machine.handle_fetched(None, false, self.pulse.now()),
         }
         Poll::Ready(None)
     }
 
     fn listed<R: Receiver>(&mut self, part: ListPart, receiver: &mut R) -> Option<StepOf<R>> {
         match part {
-            ListPart::Item(_) if self.check.is_some() => {}
-            ListPart::Item(item) if self.machine.is_comparing() => return self.compared(item, receiver),
+            ListPart::Item(item) if self.machine.expects_metadata() => {
+                let kept = receiver.recall(&item.head);
+                let role = self.machine.handle_metadata(&item, kept.is_some(), self.read_at);
+                return kept.filter(|_| role == Role::InSnapshot).map(|kept| Step::Staged(item, Ok(kept)));
+            }
             ListPart::Item(item) => return self.object(EventType::Added, item, receiver),
-            ListPart::Dropped => self.machine.handle_skipped("", self.read_at),
-            ListPart::End(page) => self.end_page(page),
+            ListPart::Dropped => _ = self.machine.handle_item("", self.read_at),
+            ListPart::End(page) if self.link.response.as_ref().is_some_and(Response::is_compressed) => {
+                self.link.unverified_page = Some(page);
+            }
+            ListPart::End(page) => self.machine.handle_page(page, self.pulse.now()),
             ListPart::Incomplete(item_type) => {
                 self.source.item_type = Some(item_type);
-                self.machine.repeat_page();
+                self.machine.handle_untyped_page(self.pulse.now());
             }
             ListPart::Error(status) => self.end(failure::refusal(status, true, Duration::ZERO)),
         }
         None
-    }
-
-    fn end_page(&mut self, page: Page) {
-        if self.link.response.as_ref().is_some_and(Response::is_compressed) {
-            self.link.unverified_page = Some(page);
-        } else {
-            self.machine.handle_page(page, self.pulse.now());
-        }
-    }
-
-    /// An item of a list of metadata.
-    fn compared<R: Receiver>(&mut self, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
-        let (machine, head, now) = (&mut self.machine, &item.head, self.read_at);
-        if head.kind() != "PartialObjectMetadata" || head.name().is_empty() {
-            machine.handle_difference_refused();
-            return None;
-        }
-        if (machine.expects_repeats() && machine.handle_if_repeat(EventType::Added, &item, now))
-            || machine.handle_object(EventType::Added, &item, now) == Role::Void
-            || machine.options().shard.is_some_and(|shard| !shard.holds(head))
-        {
-            return None;
-        }
-        let kept = receiver.recall(head);
-        machine.handle_compared(head, kept.is_some());
-        Some(Step::Staged(item, Ok(kept?)))
-    }
-
-    fn fetched<R: Receiver>(&mut self, item: Option<Item>, receiver: &mut R) -> Option<StepOf<R>> {
-        let (purpose, item) = self.machine.handle_fetched(item.as_ref()).zip(item)?;
-        let read = receiver.read(&item);
-        if purpose == Purpose::Sample && receiver.held(&item.head, &read) != Held::ThisVersion {
-            self.machine.handle_other_bytes();
-        }
-        self.machine.complete_if_fetched();
-        (purpose == Purpose::Changed).then_some(Step::Staged(item, read))
     }
 
     fn watched<R: Receiver>(&mut self, part: WatchPart, receiver: &mut R) -> Option<StepOf<R>> {
@@ -394,36 +338,24 @@ impl Driver {
     }
 
     /// An event may have been cut at a newline that was not its end. The receiver's reading shows that it was not, so
-    /// wherever the receiver does not read it, or fails to, the cut is checked before anything else is done.
+    /// wherever the receiver does not read it, or fails to, the cut is checked before the machine hears of the event.
     fn object<R: Receiver>(&mut self, kind: EventType, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
         let (decoder, machine, now) = (self.link.decoder.as_mut()?, &mut self.machine, self.read_at);
         let is_event = matches!(decoder, Decoder::Watch(_));
-        if machine.expects_repeats() && (decoder.recut() || machine.handle_if_repeat(kind, &item, now)) {
-            return None;
-        }
         let item = match screen(item, machine.options(), self.source.metadata_only, is_event, || decoder.recut()) {
             Screened::Ours(item) => item,
             Screened::Miscut => return None,
-            Screened::Foreign(item) => return self.foreign(kind, item, receiver),
-            Screened::Unreadable(error) if machine.is_watching() => {
-                self.end((Ending::Malformed, Cause::Own(error)));
-                return None;
-            }
-            Screened::Unreadable(error) | Screened::Stray(error) => {
-                machine.handle_skipped("", now);
-                return Some(Step::Skipped(error));
-            }
+            Screened::Unreadable(error) => return machine.handle_unreadable(error, now).map(Step::Skipped),
+            Screened::Stray(error) => return machine.handle_item("", now).then_some(Step::Skipped(error)),
+            // An object of another shard is in no snapshot. As a change, it may take the key of one of ours.
+            Screened::Foreign(item) if machine.handle_object(kind, &item, now) != Role::Change => return None,
+            Screened::Foreign(item) if receiver.holds_key_of(&item) => return Some(Step::Displaced(item)),
+            Screened::Foreign(item) => return Some(Step::Elsewhere(item)),
         };
         let read = receiver.read(&item);
         if read.is_err() && decoder.recut() {
             return None;
         }
-        if machine.is_replayed(item.head.version())
-            && !machine.handle_replayed(kind, &item.head, receiver.held(&item.head, &read))
-        {
-            return None;
-        }
-        self.source.note_namespace(item.head.namespace());
         Some(match (machine.handle_object(kind, &item, now), kind) {
             (Role::Void, _) => return None,
             (Role::InSnapshot, _) => Step::Staged(item, read),
@@ -431,17 +363,5 @@ impl Driver {
             (Role::Change, EventType::Modified) => Step::Modified(item, read),
             (Role::Change, EventType::Deleted) => Step::Deleted(item, read),
         })
-    }
-
-    /// An object of another shard is not in a snapshot. As a change, it may take the key of one of ours.
-    fn foreign<R: Receiver>(&mut self, kind: EventType, item: Item, receiver: &mut R) -> Option<StepOf<R>> {
-        if self.machine.is_replayed(item.head.version()) {
-            self.machine.handle_progress();
-            return None;
-        }
-        let may_displace_staged = kind == EventType::Modified && !self.machine.is_watching();
-        let kind = if may_displace_staged { EventType::Deleted } else { kind };
-        let is_change = self.machine.handle_object(kind, &item, self.read_at) == Role::Change;
-        is_change.then(|| if receiver.holds_key_of(&item) { Step::Displaced(item) } else { Step::Elsewhere(item) })
     }
 }

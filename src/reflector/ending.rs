@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// How a request came to its end, other than by a complete list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(crate) enum Ending {
     /// Nothing listens at the address.
     Refused,
     /// Any other failure before the headers.
@@ -23,7 +23,7 @@ pub(super) enum Ending {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
+pub(crate) enum Class {
     /// The resourceVersion or continue token is too old.
     Expired,
     /// The same, in the words of a server that has no cache of the resource and reads etcd.
@@ -37,10 +37,8 @@ pub(super) enum Class {
     Rejected,
     NotFound,
     MethodNotAllowed,
-    /// 502 and 503, which are mostly a proxy's words for a server that is down.
+    /// 502 to 504, which are mostly a proxy's words for a server that is down or slow.
     Unavailable,
-    /// 504: the same for one that is slow, or else [`Self::TooLarge`] without the body that says so.
-    TimedOut,
     ServerError,
     Other,
 }
@@ -69,17 +67,17 @@ impl Ending {
 
     /// Whether the request may never have reached a server.
     pub fn is_outage(self) -> bool {
-        matches!(
-            self,
-            Self::Refused
-                | Self::Unsent
-                | Self::NoHeaders
-                | Self::Status { class: Class::Unavailable | Class::TimedOut, in_body: false, .. }
-        )
+        matches!(self, Self::Refused | Self::Unsent | Self::NoHeaders)
+            || matches!(self, Self::Status { class: Class::Unavailable, in_body: false, .. })
     }
 
     /// Whether the server is well, and turned the client away for now.
     pub fn is_deferral(self) -> bool {
         matches!(self.class(), Some(Class::Throttled | Class::Unauthorized))
+    }
+
+    /// Whether nothing speaks against the request itself, so that the same one may succeed later.
+    pub fn may_pass(self) -> bool {
+        self.broke_off() || self.is_outage() || self.is_deferral()
     }
 }

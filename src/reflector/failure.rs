@@ -12,7 +12,9 @@ const MAX_MESSAGE: usize = 1000;
 pub(crate) struct Failure {
     pub cause: Cause,
     pub during: During,
-    /// It happens all the time, and the next request mends it.
+    #[cfg_attr(not(feature = "runtime"), expect(dead_code, reason = "only a watcher treats refusals apart"))]
+    pub ending: Ending,
+    /// Such failures happen all the time, and the next request mends them.
     pub is_routine: bool,
     /// The snapshot in progress goes on. Otherwise it is void.
     pub keeps_snapshot: bool,
@@ -40,14 +42,6 @@ pub(super) fn protocol(ending: Ending, message: impl Into<String>) -> Interrupti
 
 pub(super) fn malformed(problem: impl Into<String>) -> Interruption {
     protocol(Ending::Malformed, problem)
-}
-
-pub(super) fn not_watchable(cause: Cause, list_had_no_version: bool) -> Cause {
-    let error = Error::new(ErrorKind::NotWatchable, "the resource can be listed but not watched");
-    Cause::Own(match cause {
-        Cause::Status(status) if !list_had_no_version => error.with_status(status),
-        _ => error,
-    })
 }
 
 pub(super) fn unsent(error: kube_client::Error) -> Interruption {
@@ -89,8 +83,7 @@ fn classify(status: &Status) -> Class {
         (_, 403) => Class::Forbidden,
         (_, 404) => Class::NotFound,
         (_, 405) => Class::MethodNotAllowed,
-        (_, 502 | 503) => Class::Unavailable,
-        (_, 504) => Class::TimedOut,
+        (_, 502..=504) => Class::Unavailable,
         (_, 500..) => Class::ServerError,
         _ => Class::Other,
     }
@@ -108,7 +101,30 @@ fn cut_quotations(status: &mut Status) {
     }
 }
 
+impl Cause {
+    pub(super) fn into_not_watchable(self, list_had_no_version: bool) -> Self {
+        let error = Error::new(ErrorKind::NotWatchable, "the resource can be listed but not watched");
+        Self::Own(match self {
+            Self::Status(status) if !list_had_no_version => error.with_status(status),
+            _ => error,
+        })
+    }
+
+    /// kube runs a login plugin again when its token is about to expire, but not when the server refuses the token.
+    pub(super) fn with_login_advice(mut self) -> Self {
+        if let Self::Status(status) = &mut self {
+            status.message.push_str(" (kube does not log in again after a 401, so a new `Client` may be needed)");
+        }
+        self
+    }
+}
+
 impl Failure {
+    pub(super) fn restored(message: String) -> Self {
+        let cause = Cause::Own(Error::new(ErrorKind::Restored, message));
+        Self { cause, during: During::List, ending: Ending::Closed, is_routine: false, keeps_snapshot: true }
+    }
+
     /// Whether the server has no such resource.
     pub fn is_not_found(&self) -> bool {
         matches!(&self.cause, Cause::Status(status) if status.code == 404)

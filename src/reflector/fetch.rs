@@ -3,36 +3,36 @@
 use super::{
     Pulse, WatchOptions,
     failure::{self, Interruption},
-    link::Answer,
+    link::{Answer, Decoder},
     request::Request,
     response::{Frame, Response},
     source::Source,
 };
-use crate::wire::{Item, ListDecoder, ListPart, Malformed};
+use crate::wire::{Item, ListPart, Malformed};
 use futures::{StreamExt, stream, stream::BoxStream};
 use std::{future::poll_fn, sync::Arc, time::Duration};
 
 /// Enough to hide the round trips of a distant server. Each costs a connection, and shares a link that may be slow.
 const AT_ONCE: usize = 4;
 
-pub(super) struct Fetches {
+pub(super) struct Fetcher {
     /// For each request, in any order, the object that its list held.
     pub results: BoxStream<'static, Result<Option<Item>, Interruption>>,
     /// The count of received bytes when the latest result came.
     pub received_at_result: u64,
 }
 
-impl Fetches {
+impl Fetcher {
     pub fn new(requests: Vec<Request>, source: Source, options: WatchOptions, pulse: Arc<Pulse>) -> Self {
         let received_at_result = pulse.traffic().received_bytes;
-        let start = move |request| {
-            fetch(source.open(&request, &options), source.list_decoder(&request, &options), pulse.clone())
-        };
+        let start =
+            move |request| fetch(source.open(&request, &options), source.decoder(&request, &options), pulse.clone());
         Self { results: stream::iter(requests).map(start).buffer_unordered(AT_ONCE).boxed(), received_at_result }
     }
 }
 
-async fn fetch(answer: Answer, mut decoder: ListDecoder, pulse: Arc<Pulse>) -> Result<Option<Item>, Interruption> {
+async fn fetch(answer: Answer, decoder: Decoder, pulse: Arc<Pulse>) -> Result<Option<Item>, Interruption> {
+    let Decoder::List(mut decoder) = decoder else { unreachable!("an object is fetched as a list") };
     let mut response = match answer.await {
         Ok(response) => response,
         Err(refusal) => return Err(refusal.await),

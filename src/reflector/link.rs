@@ -1,6 +1,6 @@
 //! The requests in flight: sends them, and cuts their bodies into parts. It decides nothing.
 
-use super::{failure::Interruption, fetch::Fetches, response::Response};
+use super::{ending::Ending, failure::Interruption, fetch::Fetcher, response::Response};
 use crate::wire::{ListDecoder, Page, WatchDecoder};
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
@@ -51,9 +51,8 @@ pub(super) struct Link {
     /// The end of a compressed page, while its checksum is still to come.
     pub unverified_page: Option<Page>,
     /// In place of all the above, while single objects are fetched.
-    pub fetches: Option<Fetches>,
-    /// Whether the server ignores the streaming parameters.
-    pub streaming_test: Option<BoxFuture<'static, bool>>,
+    pub fetcher: Option<Fetcher>,
+    streaming_test: Option<BoxFuture<'static, Option<Ending>>>,
     /// A request that was given up before its headers. It may be running the client's login, which dropping it would
     /// cancel; and later requests wait for that login. So it is kept until it, or a later one, has an answer.
     abandoned: Option<Answer>,
@@ -65,12 +64,24 @@ impl Link {
         *self = Self { abandoned, ..Self::default() };
     }
 
+    pub fn start_test(&mut self, answer: Answer) {
+        self.streaming_test = Some(async { Some(answer.await.err()?.await.0) }.boxed());
+    }
+
+    /// How the test of streaming lists was refused, if it was. With none in flight, it is pending.
+    pub fn poll_test(&mut self, cx: &mut Context<'_>) -> Poll<Option<Ending>> {
+        let refusal = ready!(self.streaming_test.as_mut().map_or(Poll::Pending, |test| test.poll_unpin(cx)));
+        self.streaming_test = None;
+        Poll::Ready(refusal)
+    }
+
     /// The answer to the request in flight. With none in flight, it is pending.
     pub fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, Interruption>> {
         self.abandoned.take_if(|abandoned| abandoned.poll_unpin(cx).is_ready());
         if let Some(awaited) = &mut self.awaited {
             let answer = ready!(awaited.poll_unpin(cx));
-            (self.awaited, self.abandoned) = (None, None);
+            self.awaited = None;
+            self.abandoned = None;
             match answer {
                 Ok(response) => return Poll::Ready(Ok(response)),
                 Err(refusal) => self.refusal = Some(refusal),

@@ -23,13 +23,17 @@ mod source;
 
 pub(crate) use driver::Driver;
 pub(crate) use failure::Failure;
-#[cfg(feature = "runtime")]
-pub(crate) use failure::{Cause, During};
 pub(crate) use location::{Location, check_namespace};
-pub(crate) use machine::{Inheritance, Sizes, Witness};
+pub(crate) use machine::{Inheritance, Sizes};
 pub use options::WatchOptions;
 pub(crate) use pulse::Pulse;
-pub(crate) use receiver::{Held, Notice, Receiver, Step};
+pub(crate) use receiver::{Notice, Receiver, Step};
 pub use shard::Shard;
 pub use sink::{Reflector, Sink};
 pub(crate) use source::Source;
+#[cfg(feature = "runtime")]
+pub(crate) use {
+    ending::Ending,
+    failure::{Cause, During},
+    options::Relists,
+};

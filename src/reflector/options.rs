@@ -1,11 +1,26 @@
 //! What to watch, and how.
 
-use super::Shard;
+use super::{Location, Shard};
 use crate::{error::Error, object::DEFAULT_MAX_DEPTH, store::AsSelector, time::FOREVER};
 use std::time::Duration;
 
 /// client-go's constants: waits start at 0.8 to 1.6 s, and end at 30 to 60 s.
 const DEFAULT_BACKOFF: (Duration, Duration) = (Duration::from_millis(800), Duration::from_secs(30));
+const DEFAULT_PAGE_SIZE: u32 = 500;
+
+/// When a snapshot is taken although nothing has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Relists {
+    Daily,
+    Every(Duration),
+    Never,
+}
+
+impl Relists {
+    pub fn period(self) -> Option<Duration> {
+        if let Self::Every(period) = self { Some(period) } else { None }
+    }
+}
 
 /// How a collection is listed and watched. The defaults suit nearly every program.
 #[derive(Clone, Debug)]
@@ -16,7 +31,7 @@ pub struct WatchOptions {
     pub(crate) fields: String,
     pub(crate) shard: Option<Shard>,
     pub(crate) kind: Option<(String, String)>,
-    pub(crate) streaming: bool,
+    pub(crate) streaming: Option<bool>,
     pub(crate) metered: bool,
     pub(crate) page_size: Option<u32>,
     pub(crate) any_version: bool,
@@ -26,7 +41,7 @@ pub struct WatchOptions {
     pub(crate) watch_timeout: Option<Duration>,
     pub(crate) response_timeout: Option<Duration>,
     pub(crate) backoff: (Duration, Duration),
-    pub(crate) relist_period: Option<Duration>,
+    pub(crate) relists: Relists,
     pub(crate) max_object_bytes: usize,
     pub(crate) max_depth: usize,
 }
@@ -39,7 +54,7 @@ impl Default for WatchOptions {
             fields: String::new(),
             shard: None,
             kind: None,
-            streaming: true,
+            streaming: None,
             metered: false,
             page_size: None,
             any_version: false,
@@ -48,7 +63,7 @@ impl Default for WatchOptions {
             watch_timeout: None,
             response_timeout: None,
             backoff: DEFAULT_BACKOFF,
-            relist_period: None,
+            relists: Relists::Daily,
             max_object_bytes: 32 << 20,
             max_depth: DEFAULT_MAX_DEPTH,
         }
@@ -90,15 +105,16 @@ impl WatchOptions {
         Self { kind: Some((api_version.into(), kind.into())), ..self }
     }
 
-    /// Whether to try a streaming list before a paged one. The default is true.
+    /// Whether to try a streaming list before a paged one. By default one is tried, except for one namespace or with a
+    /// field selector: a server goes through every object of the kind to stream those, but has an index for pages.
     #[must_use]
     pub fn streaming_lists(self, streaming: bool) -> Self {
-        Self { streaming, ..self }
+        Self { streaming: Some(streaming), ..self }
     }
 
     /// Spends as few bytes as it can. Lists come in gzipped pages, and never as streaming lists. An informer also
-    /// relists only what has changed, and goes on from its [`CacheFile`](crate::CacheFile) with no list where the
-    /// server still has the history. The default is false. `docs/metered.md` gives the costs and the limits.
+    /// fetches only what has changed, in a relist and at a start from its [`CacheFile`](crate::CacheFile). The default
+    /// is false. `docs/metered.md` gives the costs and the limits.
     #[must_use]
     pub fn metered(self, metered: bool) -> Self {
         Self { metered, ..self }
@@ -151,11 +167,15 @@ impl WatchOptions {
         Self { backoff: (first, max.clamp(first, FOREVER)), ..self }
     }
 
-    /// Takes a fresh, consistent snapshot this often; zero, the default, means never. It bounds how long the cache can
-    /// be wrong after a restore that went unnoticed, and it polls resources that cannot be watched.
+    /// Takes a consistent, whole snapshot this often; zero means never. That bounds how long a fault that cannot be
+    /// noticed leaves the cache wrong, and it polls resources that cannot be watched.
+    ///
+    /// By default a snapshot is taken at a random time, every 12 to 23 hours. A metered informer then takes the
+    /// difference, and a whole list once a week.
     #[must_use]
     pub fn relist_every(self, period: Duration) -> Self {
-        Self { relist_period: (!period.is_zero()).then(|| period.clamp(Duration::from_secs(1), FOREVER)), ..self }
+        let every = Relists::Every(period.clamp(Duration::from_secs(1), FOREVER));
+        Self { relists: if period.is_zero() { Relists::Never } else { every }, ..self }
     }
 
     /// Refuses objects with more JSON than this. The default is 32 MiB.
@@ -168,6 +188,17 @@ impl WatchOptions {
     #[must_use]
     pub fn max_depth(self, max_depth: usize) -> Self {
         Self { max_depth, ..self }
+    }
+
+    /// The size of a page, if there are to be pages.
+    pub(super) fn page_limit(&self) -> u32 {
+        self.page_size.filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE_SIZE)
+    }
+
+    /// A streaming list ends in a bookmark, and servers do not compress it.
+    pub(super) fn wants_streaming(&self, location: &Location) -> bool {
+        let is_narrow = location.namespace.is_some() || !self.fields.is_empty();
+        self.streaming.unwrap_or(!is_narrow) && self.bookmarks && !self.metered
     }
 
     /// The first setting in which these options fall short of `wanted`, selectors and shards aside.
@@ -194,7 +225,7 @@ impl WatchOptions {
             ("watch_timeout", unmet!(transport watch_timeout)),
             ("response_timeout", unmet!(transport response_timeout)),
             ("backoff", unmet!(transport backoff)),
-            ("relist_every", unmet!(transport relist_period)),
+            ("relist_every", unmet!(transport relists)),
         ];
         settings.into_iter().find_map(|(name, is_unmet)| is_unmet.then_some(name))
     }

@@ -19,16 +19,8 @@ pub(crate) struct Pulse {
     wants_retry: AtomicBool,
     driver: AtomicWaker,
     received_bytes: AtomicU64,
-    /// By [`Sort`].
-    snapshots: [AtomicU64; 3],
-}
-
-/// How a receiver came to have the whole collection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sort {
-    Whole,
-    Difference,
-    Resumed,
+    whole_snapshots: AtomicU64,
+    difference_snapshots: AtomicU64,
 }
 
 /// What has come over the link so far.
@@ -36,30 +28,28 @@ pub(crate) struct Traffic {
     pub received_bytes: u64,
     pub whole_snapshots: u64,
     pub difference_snapshots: u64,
-    pub resumed_snapshots: u64,
 }
 
 impl Pulse {
     pub(super) fn new() -> Self {
-        let (heard_at, wants_retry, driver, received_bytes, snapshots) = Default::default();
-        Self { start: Instant::now(), heard_at, wants_retry, driver, received_bytes, snapshots }
+        let (heard_at, wants_retry, driver, received_bytes, whole_snapshots, difference_snapshots) = Default::default();
+        let start = Instant::now();
+        Self { start, heard_at, wants_retry, driver, received_bytes, whole_snapshots, difference_snapshots }
     }
 
     pub(super) fn note_received(&self, bytes: usize) {
         self.received_bytes.fetch_add(bytes as u64, Relaxed);
     }
 
-    pub(super) fn note_snapshot(&self, sort: Sort) {
-        self.snapshots[sort as usize].fetch_add(1, Relaxed);
+    pub(super) fn note_snapshot(&self, is_whole: bool) {
+        if is_whole { &self.whole_snapshots } else { &self.difference_snapshots }.fetch_add(1, Relaxed);
     }
 
     pub fn traffic(&self) -> Traffic {
-        let snapshots = |sort: Sort| self.snapshots[sort as usize].load(Relaxed);
         Traffic {
             received_bytes: self.received_bytes.load(Relaxed),
-            whole_snapshots: snapshots(Sort::Whole),
-            difference_snapshots: snapshots(Sort::Difference),
-            resumed_snapshots: snapshots(Sort::Resumed),
+            whole_snapshots: self.whole_snapshots.load(Relaxed),
+            difference_snapshots: self.difference_snapshots.load(Relaxed),
         }
     }
 

@@ -18,26 +18,15 @@ pub(crate) trait Receiver {
     /// Whether the receiver has an object under this item's key. It is asked only about items of other shards.
     fn holds_key_of(&mut self, item: &Item) -> bool;
 
-    /// The receiver's object with this UID and version. This method and the next are for a receiver that has
-    /// [said that it keeps its objects](super::Driver::allow_differences).
+    /// The receiver's object with this UID and version. Only a [cache](super::Driver::serve_cache) has any.
     fn recall(&self, _head: &Head) -> Option<Self::Object> {
         None
     }
 
-    /// How what it has just read compares with what it has of that object.
-    fn held(&self, _head: &Head, _read: &Result<Self::Object, Self::Refusal>) -> Held {
-        Held::Nothing
+    /// Whether the receiver has this very object already, byte for byte.
+    fn holds(&self, _head: &Head, _object: &Self::Object) -> bool {
+        false
     }
-}
-
-/// What a receiver has of one object, told by its UID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Held {
-    Nothing,
-    OtherVersion,
-    ThisVersion,
-    /// The same version, but not what the receiver now makes of the server's bytes.
-    OtherBytes,
 }
 
 /// Every item here was cut rightly, belongs to the collection, and comes once, with what the receiver made of it.
@@ -63,17 +52,14 @@ pub(super) type StepOf<R> = Step<<R as Receiver>::Object, <R as Receiver>::Refus
 pub(crate) enum Notice {
     /// What an unfinished snapshot has brought is void.
     SnapshotStart,
-    SnapshotEnd {
-        version: String,
-    },
-    /// It also comes when objects from an earlier run have proved to be of this server's history.
-    Bookmark {
-        version: String,
-    },
-    /// A watch has been accepted and, if it follows a failure, has brought what was missed.
-    Watching,
-    /// The request in flight is getting nowhere, but may yet succeed. That lasts until any other notice.
+    /// `is_whole` unless the snapshot was a difference. If it `is_current`, no [`Self::Current`] need follow.
+    SnapshotEnd { version: String, is_whole: bool, is_current: bool },
+    /// The collection has not changed up to this version.
+    Bookmark { version: String },
+    /// The receiver has caught up with the server, or has stayed with it from one watch to the next.
+    Current,
+    /// A request is getting nowhere, but may yet succeed. The receiver is no longer current.
     Slow(Error),
-    Moving,
+    /// The receiver is no longer current.
     Failed(Failure),
 }

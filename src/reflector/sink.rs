@@ -136,10 +136,10 @@ impl Reflector {
                 self.validator.keys.iter_mut().for_each(HashSet::clear);
                 sink.begin_snapshot();
             }
-            Step::Notice(Notice::SnapshotEnd { version }) => sink.commit_snapshot(&version),
+            Step::Notice(Notice::SnapshotEnd { version, .. }) => sink.commit_snapshot(&version),
             Step::Notice(Notice::Bookmark { version }) => sink.bookmark(&version),
             Step::Notice(Notice::Failed(failure)) => sink.error(failure.into_error(subject)),
-            Step::Notice(Notice::Watching | Notice::Slow(_) | Notice::Moving) | Step::Elsewhere(_) => {}
+            Step::Notice(Notice::Current | Notice::Slow(_)) | Step::Elsewhere(_) => {}
         }
     }
 }

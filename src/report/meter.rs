@@ -32,13 +32,12 @@ const GAUGES: [Series<usize>; 8] = [
     ("informer_listener_depth", "Events that wait in the queues of listeners", |stats, _| stats.queued_events),
 ];
 
-const COUNTERS: [Series<u64>; 6] = [
+const COUNTERS: [Series<u64>; 5] = [
     ("informer_listener_dropped_events_total", "Events that were left to a catch-up", |stats, _| stats.dropped_events),
     ("informer_listener_catch_ups_total", "Catch-ups from the cache", |stats, _| stats.catch_ups),
     ("informer_received_bytes_total", "Bytes of lists and watches, as received", |stats, _| stats.received_bytes),
     ("informer_whole_snapshots_total", "Snapshots of every object", |stats, _| stats.whole_snapshots),
     ("informer_difference_snapshots_total", "Snapshots of what had changed", |stats, _| stats.difference_snapshots),
-    ("informer_resumed_snapshots_total", "Starts from a file with no list", |stats, _| stats.resumed_snapshots),
 ];
 
 pub(crate) struct Meter {

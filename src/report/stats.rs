@@ -38,8 +38,6 @@ pub struct Stats {
     pub whole_snapshots: u64,
     /// Snapshots for which a [metered](crate::InformerBuilder::metered) informer fetched only what had changed.
     pub difference_snapshots: u64,
-    /// 1 if a metered informer went on from its cache file with no list.
-    pub resumed_snapshots: u64,
 }
 
 impl Stats {
@@ -62,7 +60,6 @@ impl Stats {
             received_bytes: traffic.received_bytes,
             whole_snapshots: traffic.whole_snapshots,
             difference_snapshots: traffic.difference_snapshots,
-            resumed_snapshots: traffic.resumed_snapshots,
         }
     }
 }

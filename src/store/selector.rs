@@ -8,6 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use kube_client::core::{self, Expression};
 use std::{borrow::Cow, collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
+/// All that a server takes for white space.
+const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
+
 /// A label selector.
 ///
 /// Parse one from text, or convert kube's `Selector` or the API's `LabelSelector`. Keys and values are checked as
@@ -101,7 +104,7 @@ impl FromStr for Selector {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        if text.trim().is_empty() {
+        if text.trim_matches(SPACES).is_empty() {
             return Ok(Self::everything());
         }
         let mut in_set = false;
@@ -111,21 +114,21 @@ impl FromStr for Selector {
         });
         let invalid =
             |problem| Error::new(ErrorKind::InvalidInput, format!("{text:?} is not a label selector: {problem}"));
-        parts.map(|part| requirement(part.trim()).map_err(invalid)).collect::<Result<_, _>>().map(Self)
+        parts.map(|part| requirement(part.trim_matches(SPACES)).map_err(invalid)).collect::<Result<_, _>>().map(Self)
     }
 }
 
 fn requirement(text: &str) -> Result<(String, Test), String> {
     if let Some(key) = text.strip_prefix('!') {
-        return Ok((label_key(key.trim_start())?, Test::Absent));
+        return Ok((label_key(key.trim_start_matches(SPACES))?, Test::Absent));
     }
     let (key, rest) =
-        text.split_at(text.find(|c: char| "=!<>()".contains(c) || c.is_whitespace()).unwrap_or(text.len()));
-    let (key, rest) = (label_key(key)?, rest.trim_start());
+        text.split_at(text.find(|c: char| "=!<>()".contains(c) || SPACES.contains(&c)).unwrap_or(text.len()));
+    let (key, rest) = (label_key(key)?, rest.trim_start_matches(SPACES));
     let operator = ["==", "!=", "=", ">", "<", "notin", "in"].into_iter().find(|operator| rest.starts_with(operator));
-    let operand = rest[operator.map_or(0, str::len)..].trim_start();
+    let operand = rest[operator.map_or(0, str::len)..].trim_start_matches(SPACES);
     let set = || match operand.strip_prefix('(').and_then(|set| set.strip_suffix(')')) {
-        Some(set) => set.split(',').map(|value| label_value(value.trim())).collect(),
+        Some(set) => values(set),
         None => Err(format!("the values for {key:?} must be in parentheses")),
     };
     let number = || label_value(operand)?.parse().map_err(|_| format!("{operand:?} is not a whole number"));
@@ -140,6 +143,15 @@ fn requirement(text: &str) -> Result<(String, Test), String> {
         Some(_) => Test::NotIn(set()?),
     };
     Ok((key, test))
+}
+
+fn values(set: &str) -> Result<BTreeSet<String>, String> {
+    // A server takes commas in pairs, and wants a value after a pair.
+    let last_commas = set[set.trim_end_matches(|c| c == ',' || SPACES.contains(&c)).len()..].matches(',').count();
+    if last_commas > 0 && last_commas.is_multiple_of(2) {
+        return Err("a set must not end in a pair of commas".into());
+    }
+    set.split(',').map(|value| label_value(value.trim_matches(SPACES))).collect()
 }
 
 /// Whether the text starts and ends with a letter or digit, with only those and `inner` between.

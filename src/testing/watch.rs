@@ -197,7 +197,7 @@ impl Watch {
                     return Outgoing::Send(Failure::expired(self.cursor, until).to_event());
                 }
                 Some(WatchAction::Send(bytes)) => return Outgoing::Send(bytes.into()),
-                Some(WatchAction::Bookmark) if self.bookmarks => {
+                Some(WatchAction::Bookmark) if self.bookmarks && !behind => {
                     return Outgoing::Send(self.bookmark(collection, false));
                 }
                 Some(WatchAction::Bookmark) => {}

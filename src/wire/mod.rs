@@ -16,7 +16,7 @@ mod watch;
 pub(crate) use head::{Head, Item};
 pub(crate) use inflate::{Inflated, Inflater};
 pub(crate) use list::{ItemType, ListDecoder, ListPart, Page};
-pub(crate) use selector::{name_selector, terms as field_terms};
+pub(crate) use selector::{name_selector, narrow_to_nothing, terms as field_terms, with_term};
 pub(crate) use status::{MAX_ERROR_BODY, parse_status};
 pub(crate) use version::compare_versions;
 pub(crate) use watch::{EventType, WatchDecoder, WatchPart};

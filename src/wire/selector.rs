@@ -5,6 +5,20 @@ pub(crate) fn name_selector(name: &str) -> String {
     format!("metadata.name={}", escape(name))
 }
 
+/// The selector with one more term.
+pub(crate) fn with_term(selector: &str, term: &str) -> String {
+    if selector.is_empty() { term.to_owned() } else { format!("{selector},{term}") }
+}
+
+/// Adds a term to a selector, so that it names one object and matches none. A name that is there already stays the
+/// only one, because the caller's permission may be for that name alone.
+pub(crate) fn narrow_to_nothing(selector: &str) -> String {
+    match terms(selector).find(|term| term.field == "metadata.name" && term.wants_equal) {
+        Some(name) => with_term(selector, &format!("metadata.name!={}", name.escaped_value)),
+        None => with_term(selector, "metadata.name=kube-informer-version-check"),
+    }
+}
+
 fn escape(value: &str) -> String {
     value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=")
 }

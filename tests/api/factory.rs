@@ -92,7 +92,7 @@ async fn there_is_one_watch_for_each_resource_type_namespace_and_selector() {
         let untyped_metadata = factory.informer_for(&untyped_metadata).unwrap();
         start(&factory).await;
 
-        assert_eq!((server.request_count(), server.open_watches()), (7, 7));
+        assert_eq!((server.request_count(), server.open_watches()), (7 + 2, 7), "two list first");
         assert_eq!(typed.store().index_keys(NAMESPACE_INDEX, "b").unwrap(), ["b/db"]);
         assert_eq!([web, db, in_a].map(|informer| keys(informer.store().list())), [["a/web"], ["b/db"], ["a/web"]]);
         assert_eq!(untyped.store().get("a/web").unwrap().decode().unwrap().data["data"]["a"], "1");

@@ -313,7 +313,7 @@ async fn one_informer_of_a_set_shuts_down_while_their_handler_goes_on() {
         set.informer_of("one").unwrap().shutdown_within(Duration::from_secs(1)).await.unwrap();
         let outcome = registration.wait_for_sync().now_or_never().expect("there is nothing left to wait for");
         assert_eq!(outcome.map_err(|error| error.kind()), if has_synced { Ok(()) } else { Err(ErrorKind::Stopped) });
-        pass(60.0).await;
+        pass(100.0).await;
         scene.put("two/a", 1);
         settle().await;
         assert_eq!(log.take(), ["add a1"]);

@@ -100,7 +100,7 @@ async fn the_number_of_series_stays_flat_and_unnamed_informers_have_none() {
         let _listeners: Vec<_> = (0..10).map(listen).collect();
         put(&server, &namespace, round);
         refresh().await;
-        assert_eq!((recorder.series_count(), recorder.gauge("informer_listeners", LABELS)), (16, 10.0));
+        assert_eq!((recorder.series_count(), recorder.gauge("informer_listeners", LABELS)), (15, 10.0));
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod compression;
 mod difference;
-mod resuming;
+mod restarts;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, api::ApiResource};
@@ -125,10 +125,10 @@ fn word_for(request: &LoggedRequest) -> &'static str {
     }
 }
 
-/// The whole snapshots, the differences and the resumptions.
-fn snapshots(informer: &Informer<ConfigMap>) -> [u64; 3] {
+/// The whole snapshots, and the differences.
+fn snapshots(informer: &Informer<ConfigMap>) -> [u64; 2] {
     let stats = informer.stats();
-    [stats.whole_snapshots, stats.difference_snapshots, stats.resumed_snapshots]
+    [stats.whole_snapshots, stats.difference_snapshots]
 }
 
 /// The events that are waiting, sorted, leaving out the initial ones.

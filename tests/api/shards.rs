@@ -159,8 +159,8 @@ async fn objects_of_other_shards_are_dropped_before_they_are_transformed_or_inte
 
     // Their events still move the watch on, so that it does not resume from a version that has expired.
     server.take_requests();
-    server.on_watches(WatchAction::Close);
-    settle().await;
+    server.set_bookmark_interval(None);
+    tokio::time::sleep(std::time::Duration::from_secs(230)).await;
     let resumed = &server.requests()[0];
     assert_eq!(resumed.kind, RequestKind::Watch);
     assert_eq!(resumed.param("resourceVersion"), Some(&*server.resource_version().to_string()));

@@ -268,7 +268,9 @@ async fn selectors_have_the_whole_grammar() {
     let expression = json!({"key": "step", "operator": "NotIn", "values": ["1"]});
     let api_form: LabelSelector = serde_json::from_value(json!({"matchExpressions": [expression]})).unwrap();
     assert_eq!(names(&api_form.try_into().unwrap()), "b2c3");
-    for text in ["a=b,", "=b", "a in b", "a in (b", "a>b", "a b", "a=b c", "-a", "!a=b", "a/b/c"] {
+    for text in
+        ["a=b,", "=b", "a in b", "a in (b", "a>b", "a b", "a=b c", "-a", "!a=b", "a/b/c", "a in (b,,)", "a\u{a0}"]
+    {
         assert_eq!(text.parse::<Selector>().unwrap_err().kind(), ErrorKind::InvalidInput, "{text}");
     }
 }

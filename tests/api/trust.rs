@@ -72,8 +72,8 @@ async fn a_set_and_its_factory_are_current_when_every_namespace_is() {
     let set = factory.informer_set(&Collection::<Pod>::new().namespaces(["one", "two"])).unwrap();
     let (mut of_set, mut of_factory) = (set.health_changes(), factory.health_changes());
     assert!(factory.wait_until_current().now_or_never().is_none(), "nothing has been started");
-    scene.server.inject(Fault::none());
-    scene.server.inject(Fault::status(403, "Forbidden").always());
+    scene.server.inject(Fault::none().on(RequestKind::List));
+    scene.server.inject(Fault::status(403, "Forbidden").on(RequestKind::List).always());
     factory.start();
     pass(100.0).await;
     assert_eq!(set.get("two/b").unwrap_err().kind(), ErrorKind::NotCurrent);

@@ -413,3 +413,24 @@ async fn secrets_and_their_metadata_reach_the_disk_only_by_opt_in() {
     run_once(disk.builder_of(Api::<ConfigMap>::namespaced(crate::seeded::server().client(), "secrets"))).await;
     assert_eq!(disk.names(), ["cache"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_version_from_a_file_says_nothing_about_a_write_to_a_restored_server() {
+    let (disk, server) = (Disk::new(), server_with(&["old"]));
+    let backup = server.checkpoint();
+    (0..20).for_each(|round| put(&server, "old", &round.to_string()));
+    run_once(disk.builder::<ConfigMap>(server.client())).await;
+    server.restore(&backup);
+    server.inject(Fault::none().delayed(Duration::from_secs(2)));
+
+    let informer = synced(disk.builder::<ConfigMap>(server.client())).await;
+    let overlay = kube_informer::MutationCache::new(&informer);
+    for name in ["old", "new"] {
+        put(&server, name, "mine");
+        overlay.mutation(&server.get::<ConfigMap>(Some("shop"), name).unwrap().unwrap()).unwrap();
+        let shown = overlay.get(&format!("shop/{name}")).unwrap().decode().unwrap();
+        assert_eq!(shown.data.unwrap()["value"], "mine");
+    }
+    informer.wait_for_version(&server.resource_version().to_string()).await.unwrap();
+    assert!(informer.store().get("shop/new").is_some());
+}

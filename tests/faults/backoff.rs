@@ -4,6 +4,8 @@ use crate::{
     rig::*,
     subject::{Mirror, Subject},
 };
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube_informer::{
     WatchOptions,
     testing::{BodyEnd, Fault, WatchAction},
@@ -52,7 +54,10 @@ async fn the_greatest_settings_overflow_nothing() {
         let rig = Rig::informer_with(server(), options.clone().streaming_lists(streaming)).settled().await;
         rig.reconnect_into([Fault::raw(429, [""]).header("retry-after", &u64::MAX.to_string())]);
         pass(10_000.0).await;
-        assert_eq!((&*rig.requests(), rig.informer().health().state), ("watch@4", kube_informer::State::Retrying));
+        assert_eq!(
+            (&*rig.requests(), rig.informer().health().state),
+            ("check watch@4", kube_informer::State::Retrying)
+        );
     }
 }
 
@@ -63,7 +68,7 @@ async fn healthy_time_wears_the_backoff_down() {
         rig.informer().wait_for_sync().await.unwrap();
         pass(healthy).await;
         rig.server.take_requests();
-        rig.reconnect_into([Fault::status(429, "TooManyRequests")]);
+        rig.check_into([Fault::status(429, "TooManyRequests")]);
         pass(61.0).await;
         let wait = gaps(&rig.server.requests())[0];
         assert!((base..2.4 * base).contains(&wait), "{wait} s after {healthy} healthy seconds");
@@ -89,25 +94,42 @@ async fn retry_after_is_a_floor_in_every_form() {
         watching.reconnect_into([fault.clone()]);
         let starting = Rig::informer_with(server_with([fault.clone()]), WatchOptions::new());
         pass(wait.end).await;
-        for rig in [watching, starting] {
+        for (rig, checks) in [(watching, 1), (starting, 0)] {
             let gaps = gaps(&rig.server.requests());
-            assert!(wait.contains(&gaps[0]), "{fault:?}: {gaps:?}");
+            assert!(wait.contains(&gaps[checks]), "{fault:?}: {gaps:?}");
         }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_retries_by_itself_shows_throttling_as_slowness_and_is_left_to_it() {
-    let server = server();
-    let rig = Rig { mirror: Mirror::informer_with(server.client_with_retries(), WatchOptions::new()), server };
-    let rig = rig.settled().await;
-    rig.reconnect_into([Fault::status(429, "TooManyRequests").retry_after(7).times(8)]);
-    put(&rig.server, "a", "second");
-    pass(31.0).await;
-    assert_eq!(rig.informer().health().state, kube_informer::State::Slow);
-    rig.converges_within(40.0).await;
-    assert!(rig.informer().health().is_current());
-    assert_eq!((rig.error_kinds(), rig.requests()), (vec![], ["watch@4"; 9].join(" ")));
+async fn kubes_own_retries_hide_no_refusal() {
+    for code in [429, 503, 504] {
+        let server = server_with([Fault::status(code, "").times(2)]);
+        // Any other request is retried, so this test fails if kube comes to treat the two alike.
+        kube::Api::<ConfigMap>::all(server.client_with_retries()).list(&Default::default()).await.unwrap();
+        assert_eq!(server.take_requests().len(), 3);
+
+        server.inject(Fault::status(code, "").times(2));
+        let rig = Rig { mirror: Mirror::informer_with(server.client_with_retries(), LISTS.options()), server };
+        rig.converges_within(5.0).await;
+        assert_eq!(rig.mirror.error_codes(), [code; 2]);
+        assert_backs_off(&gaps(&rig.server.requests())[..2], 0.8, 30.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_is_silent_about_a_refusal_for_at_least_as_long_as_kubes() {
+    for fault in [Fault::status(429, "").retry_after(100), Fault::status(503, ""), Fault::status(504, "")] {
+        let (server, start) = (server_with([fault.always()]), tokio::time::Instant::now());
+        let api = kube::Api::<ConfigMap>::all(server.client_with_retries());
+        let ours = kube_informer::runtime::watcher(api.clone(), Default::default());
+        let ours = async { ours.any(async |item| item.is_err()).await.then(|| start.elapsed()) };
+        let theirs = kube::runtime::watcher(api, Default::default());
+        let theirs = async { theirs.any(async |item| item.is_err()).await.then(|| start.elapsed()) };
+        let (ours, theirs) = futures::join!(ours, theirs);
+        let (ours, theirs) = (ours.unwrap(), theirs.unwrap());
+        assert!((theirs..theirs + Duration::from_secs(1200)).contains(&ours), "{ours:?}, and {theirs:?} with kube");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -176,7 +198,7 @@ async fn watches_that_a_balancer_keeps_cutting_count_as_healthy_time() {
 async fn the_expiry_after_an_outage_waits_no_second_backoff() {
     for subject in [Subject::Informer, Subject::Runtime] {
         let rig = Rig::watching(subject).await;
-        rig.reconnect_into([Fault::refuse_connection().times(9)]);
+        rig.check_into([Fault::refuse_connection().times(9)]);
         delete(&rig.server, "a");
         rig.server.compact();
         rig.converges_within(400.0).await;
@@ -191,7 +213,7 @@ async fn retry_now_ends_a_backoff_and_starts_it_over() {
     for fault in [Fault::refuse_connection(), Fault::status(404, "NotFound"), Fault::hang()] {
         let server = server_with([fault.always()]);
         let factory = kube_informer::InformerFactory::new(server.client());
-        let informer = factory.informer::<k8s_openapi::api::core::v1::ConfigMap>().unwrap();
+        let informer = factory.informer::<ConfigMap>().unwrap();
         factory.start();
         pass(600.0).await;
         server.clear_faults();
@@ -209,7 +231,7 @@ async fn retry_now_leaves_an_open_watch_and_a_retry_after_alone() {
     rig.informer().retry_now();
     pass(5.0).await;
     assert_eq!(rig.requests(), "");
-    rig.reconnect_into([Fault::refuse_connection(), Fault::status(429, "TooManyRequests").retry_after(20)]);
+    rig.check_into([Fault::refuse_connection(), Fault::status(429, "TooManyRequests").retry_after(20)]);
     pass(2.0).await;
     rig.informer().retry_now();
     pass(30.0).await;

@@ -43,7 +43,7 @@ async fn listed_and_watched_forms_are_equal() {
     put(&rig.server, "a", "second");
     rig.server.on_watches(WatchAction::Expire);
     pass(2.0).await;
-    assert_eq!((drain(&mut listener), rig.requests()), (vec!["updated a".into()], "list@5 watch@5".into()));
+    assert_eq!((drain(&mut listener), rig.requests()), (vec!["updated a".into()], "list@5 brief@5".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,7 +86,7 @@ async fn waiting_for_sync_can_give_the_reason_and_health_shows_a_later_refusal()
     assert_eq!(error.status().unwrap().code, 403);
     rig.server.clear_faults();
     rig.informer().wait_for_sync().await.unwrap();
-    rig.reconnect_into([forbidden()]);
+    rig.check_into([forbidden()]);
     pass(100.0).await;
     let health = rig.informer().health();
     assert!(health.has_synced && health.state == State::Retrying);
@@ -96,7 +96,7 @@ async fn waiting_for_sync_can_give_the_reason_and_health_shows_a_later_refusal()
 #[tokio::test(start_paused = true)]
 async fn a_missing_resource_keeps_the_cache_and_is_reported_once() {
     let rig = watching().await;
-    rig.reconnect_into([Fault::raw(404, ["404 page not found\n"]).always()]);
+    rig.check_into([Fault::raw(404, ["404 page not found\n"]).always()]);
     pass(600.0).await;
     assert_eq!((rig.informer().health().state, rig.mirror.error_codes()), (State::ResourceMissing, vec![404]));
     assert_eq!(rig.names(), ["a", "b", "c"]);
@@ -126,8 +126,10 @@ async fn a_restore_that_the_server_has_outrun_is_mended_only_by_a_periodic_relis
         let options = WatchOptions::new().relist_every(Duration::from_secs(period));
         let rig = Rig::informer_with(server(), options).settled().await;
         let backup = rig.server.checkpoint();
+        // The cache learns of the delete from a list, so there is no event that the server would have to repeat.
+        rig.server.on_watches(WatchAction::Expire);
         delete(&rig.server, "a");
-        pass(0.1).await;
+        pass(2.0).await;
         rig.server.restore(&backup);
         (0..3).for_each(|_| put(&rig.server, "b", "second"));
         pass(301.0).await;
@@ -221,9 +223,9 @@ async fn a_transform_runs_once_and_cannot_hide_an_update_by_blanking_the_version
         drain(&mut listener);
     }
     put(&server, "a", "second");
-    server.on_watches(WatchAction::Close);
     pass(0.1).await;
     assert_eq!((drain(&mut listener), calls.load(SeqCst)), (vec!["updated a".into()], 4));
+    pass(230.0).await;
     assert_eq!(summary(&server.requests()[1]), "watch@5");
 }
 

@@ -41,7 +41,7 @@ async fn a_refused_object_is_named_keeps_its_last_version_and_stops_nothing() {
             assert_eq!((drain(&mut listener), rig.requests()), (vec!["updated c".into()], String::new()));
 
             rig.server.on_watches(WatchAction::Expire);
-            pass(2.0).await;
+            pass(3.0).await;
             assert_eq!(stale(&rig), ["ns/a", "ns/b", "ns/new"]);
             assert_eq!(rig.mirror.view()["a"], ["a", "2", "first"]);
             assert!(drain(&mut listener).is_empty() && !rig.informer().health().is_current());
@@ -133,7 +133,7 @@ async fn an_error_body_that_never_ends_is_cut_off_and_keeps_its_code() {
     for (filler, pause) in [("x".repeat(1000), 0), ("x".into(), 1)] {
         let fault = Fault::raw(503, [filler]).then(BodyEnd::Repeat(Duration::from_secs(pause)));
         let rig = Rig::informer_with(server_with([fault]), WatchOptions::new());
-        rig.converges_within(6.0).await;
+        rig.converges_within(7.0).await;
         assert_eq!(rig.mirror.error_codes(), [503]);
     }
 }

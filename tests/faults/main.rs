@@ -19,6 +19,7 @@ macro_rules! on_each_subject {
 mod backoff;
 mod bodies;
 mod consumers;
+mod currency;
 mod limits;
 mod link;
 mod odd_servers;

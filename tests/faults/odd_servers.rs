@@ -48,14 +48,18 @@ async fn a_list_without_a_version_is_followed_by_a_watch(subject: Subject) {
 
 async fn a_streaming_list_that_gets_nowhere_gives_way_within_seconds(subject: Subject) {
     let stuck = Fault::after_bytes(250, BodyEnd::Hang);
-    for fault in [Fault::too_large().retry_after(1), Fault::status(503, "").retry_after(1), Fault::hang(), stuck] {
+    let busy = Fault::status(503, "").retry_after(1);
+    // Where even the test of streaming lists hangs, the server may be queueing every request.
+    for (fault, seconds) in [(Fault::too_large().retry_after(1), 1.5), (busy, 5.0), (stuck, 5.5), (Fault::hang(), 20.5)]
+    {
         let server = server_with([fault.clone().on(StreamingList).always()]);
         let rig = Rig { mirror: Mirror::start(subject, server.client_with_retries(), Settings::default()), server };
-        rig.converges_within(5.5).await;
+        rig.converges_within(seconds).await;
         pass(2.0).await;
         rig.server.on_watches(WatchAction::Expire);
         delete(&rig.server, "a");
-        rig.converges_within(9.0).await;
+        rig.converges_within(seconds + 15.0).await;
+        pass(5.0).await;
         rig.server.take_requests();
         pass(60.0).await;
         assert_eq!(rig.requests(), "", "{fault:?} is still being retried");
@@ -68,7 +72,7 @@ async fn a_429_is_throttling_whatever_it_says(subject: Subject) {
         let rig = Rig::watching(subject).await;
         rig.reconnect_into([fault]);
         pass(2.0).await;
-        assert_eq!(rig.requests(), "watch@4 watch@4");
+        assert_eq!(rig.requests().replace("brief", "watch"), "check watch@4 check watch@4");
     }
 }
 
@@ -126,4 +130,12 @@ async fn untyped_items_before_the_lists_kind_get_their_type_however_many_they_ar
     assert_eq!((rig.informer().store().len(), informer.store().len()), (200, 200));
     // Only the list can say what a dynamic type is, so there its first page is read twice.
     assert_eq!((rig.server.request_count(), dynamic.request_count()), (2, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_queues_a_streaming_list_and_turns_it_away_is_asked_for_no_list() {
+    let queued = Fault::status(429, "TooManyRequests").delayed(Duration::from_secs(15));
+    let rig = Rig::informer_with(server_with([queued.times(4)]), WatchOptions::new());
+    rig.converges_within(60.0).await;
+    assert_eq!(rig.requests(), "stream probe stream stream stream");
 }

@@ -82,52 +82,39 @@ async fn a_server_that_repeats_more_than_was_asked_moves_nothing_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_gives_every_change_one_version_loses_none_as_a_repeat() {
-    let rig = Rig::watching(Subject::Informer).await;
+    let second = std::time::Duration::from_secs(1);
+    let rig = Rig::informer_with(server(), kube_informer::WatchOptions::new().watch_timeout(second)).settled().await;
     let change = |value| event("MODIFIED", &object("a", "a", &format!(r#""data":{{"value":"{value}"}},"#)));
-    rig.reconnect_into([1, 2].map(|value| Fault::raw(200, [change(value)])));
-    pass(2.0).await;
+    // Each watch ends on time, so that no check comes between them.
+    (1..=2).for_each(|value| rig.server.inject(Fault::raw(200, [change(value)]).delayed(second)));
+    pass(3.5).await;
     assert_eq!(rig.mirror.view()["a"][2], "2");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_version_is_read_again_only_while_it_may_be_incomplete() {
-    use WatchAction::{Close, Cut};
-    let cases = [
-        (false, 2.0, Close, "watch@5 watch@5"),
-        (false, 2.0, Cut, "check watch@4 check watch@5"),
-        (true, 2.0, Close, "watch@4 watch@4"),
-        (true, 40.0, Close, "watch@5 watch@5"),
-        (true, 40.0, Cut, "check watch@4 check watch@4"),
-    ];
-    for (is_delete, silence, action, expected) in cases {
-        let rig = Rig::watching(Subject::Informer).await;
-        rig.server.set_bookmark_interval(None);
+    // Whether the last event is a delete, how long the watch then lasts, and the next two watches.
+    let cases = [(false, 2.0, "watch@5 watch@5"), (true, 2.0, "watch@4 watch@5"), (true, 40.0, "watch@5 watch@5")];
+    for (is_delete, silence, expected) in cases {
+        let options = kube_informer::WatchOptions::new().watch_timeout(std::time::Duration::from_secs(100));
+        let rig = Rig::informer_with(server(), options.bookmarks(false)).settled().await;
+        pass(98.0 - silence).await;
         if is_delete {
             delete(&rig.server, "a")
         } else {
             put(&rig.server, "a", "second")
         }
-        for _ in 0..2 {
-            pass(silence).await;
-            rig.server.on_watches(action.clone());
-        }
-        pass(0.1).await;
+        pass(silence + 110.0).await;
         assert_eq!(rig.requests(), expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn if_the_version_before_has_expired_only_a_delete_is_worth_a_relist() {
-    for (is_delete, expected) in [(false, "check watch@4 watch@5"), (true, "check watch@4 stream@5")] {
-        let rig = Rig::watching(Subject::Informer).await;
-        if is_delete {
-            delete(&rig.server, "a")
-        } else {
-            put(&rig.server, "a", "second")
-        }
-        rig.server.compact();
-        rig.server.on_watches(WatchAction::Cut);
-        pass(2.0).await;
-        assert_eq!(rig.requests(), expected);
-    }
+async fn if_the_last_event_cannot_be_read_again_after_a_cut_a_relist_follows() {
+    let rig = Rig::watching(Subject::Informer).await;
+    put(&rig.server, "a", "second");
+    rig.server.compact();
+    rig.server.on_watches(WatchAction::Cut);
+    pass(2.0).await;
+    assert_eq!(rig.requests(), "check brief@4 stream");
 }

@@ -75,6 +75,11 @@ pub fn is_check(request: &LoggedRequest) -> bool {
     request.param("fieldSelector").is_some_and(asks_for_nothing)
 }
 
+/// Whether it is one of the short watches that bring the evidence for being current.
+pub fn is_brief(request: &LoggedRequest) -> bool {
+    matches!(request.param("timeoutSeconds"), Some("1" | "3"))
+}
+
 /// Such as `list@4/500`: the kind, the resourceVersion and the limit.
 pub fn summary(request: &LoggedRequest) -> String {
     let kind = match request.kind {
@@ -85,6 +90,7 @@ pub fn summary(request: &LoggedRequest) -> String {
             return if request.param("resourceVersion").is_some() { "check" } else { "recheck" }.into();
         }
         RequestKind::List => "list",
+        RequestKind::Watch if is_brief(request) => "brief",
         RequestKind::Watch => "watch",
         _ => "other",
     };
@@ -184,8 +190,14 @@ impl Rig {
         self.mirror.errors().iter().map(Error::kind).collect()
     }
 
-    /// Ends the open watch cleanly, and has the requests that follow meet these faults.
+    /// Ends the open watch cleanly, lets the check pass, and has the requests that follow meet these faults.
     pub fn reconnect_into(&self, faults: impl IntoIterator<Item = Fault>) {
+        self.server.inject(Fault::none().on(RequestKind::List));
+        self.check_into(faults);
+    }
+
+    /// The same, but the check is the first to meet the faults.
+    pub fn check_into(&self, faults: impl IntoIterator<Item = Fault>) {
         faults.into_iter().for_each(|fault| self.server.inject(fault));
         self.server.on_watches(WatchAction::Close);
     }

@@ -2,6 +2,7 @@
 //!
 //! `SIMULATION_SEEDS` is the number of runs for each subject, and `SIMULATION_FIRST_SEED` the seed of the first.
 
+mod currency;
 #[path = "../common/history.rs"]
 mod history;
 mod pacing;

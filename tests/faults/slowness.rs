@@ -142,8 +142,12 @@ async fn a_failure_on_a_later_page_costs_that_page(subject: Subject) {
 async fn a_list_that_takes_a_minute_to_begin_is_waited_for(subject: Subject) {
     let server = server_with([Fault::none().delayed(Duration::from_secs(59))]);
     let rig = Rig::start(subject, server, LISTS);
-    rig.converges_within(61.0).await;
-    assert_eq!((&*rig.requests(), rig.mirror.error_texts()), ("list/500 watch@4", vec![]));
+    pass(59.5).await;
+    assert_eq!(rig.mirror.view(), rig.truth());
+    assert_eq!(
+        (&*rig.requests(), rig.mirror.error_texts()),
+        (if subject == Subject::Runtime { "list/500 watch@4" } else { "list/500 check brief@4" }, vec![])
+    );
 }
 
 /// What a caller is given up to `InitDone`, if it takes `work` over each object.

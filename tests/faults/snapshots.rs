@@ -30,7 +30,7 @@ async fn relist(options: WatchOptions, faults: impl IntoIterator<Item = Fault>) 
 
 #[tokio::test(start_paused = true)]
 async fn a_streaming_list_goes_on_as_the_watch() {
-    let rig = Rig::informer_with(server(), WatchOptions::new().labels("!x").fields("metadata.namespace=ns"));
+    let rig = Rig::informer_with(server(), WatchOptions::new().labels("!x"));
     rig.converges_within(0.1).await;
     put(&rig.server, "d", "new");
     rig.converges_within(0.1).await;
@@ -38,7 +38,7 @@ async fn a_streaming_list_goes_on_as_the_watch() {
     let mut params: Vec<_> = request.params.iter().map(|(name, value)| format!("{name}={value}")).collect();
     params.retain(|param| !param.starts_with("timeoutSeconds"));
     params.sort();
-    let expected = "allowWatchBookmarks=true fieldSelector=metadata.namespace=ns labelSelector=!x \
+    let expected = "allowWatchBookmarks=true labelSelector=!x \
         resourceVersionMatch=NotOlderThan sendInitialEvents=true watch=true";
     assert_eq!(params.join(" "), expected);
     assert_eq!(request.header("accept"), Some("application/json"));
@@ -46,18 +46,29 @@ async fn a_streaming_list_goes_on_as_the_watch() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_namespace_or_a_field_selector_starts_with_pages_unless_told_otherwise() {
+    let by_field = || WatchOptions::new().fields("metadata.namespace=ns");
+    assert_eq!(first_sync(by_field(), [], 0.1).await, "list/500 watch@4");
+    assert_eq!(first_sync(by_field().streaming_lists(true), [], 0.1).await, "stream");
+    let server = server();
+    let api = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::namespaced(server.client(), "ns");
+    kube_informer::Informer::builder(api).spawn().wait_for_sync().await.unwrap();
+    assert_eq!(summary(&server.requests()[0]), "list/500");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_first_snapshot_is_a_consistent_read_unless_any_version_will_do() {
     assert_eq!(first_sync(lists(), [], 0.1).await, "list/500 watch@4");
-    assert_eq!(first_sync(lists().any_version(true), [], 0.1).await, "list@0/500 watch@4");
-    assert_eq!(first_sync(WatchOptions::new().any_version(true), [], 0.1).await, "stream@0");
+    assert_eq!(first_sync(lists().any_version(true), [], 0.1).await, "list@0/500 brief@4");
+    assert_eq!(first_sync(WatchOptions::new().any_version(true), [], 0.1).await, "stream@0 brief@4");
     assert_eq!(first_sync(WatchOptions::new().bookmarks(false), [], 0.1).await, "list/500 watch@4");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_relist_is_never_older_than_the_cache_and_never_exact() {
-    assert_eq!(relist(WatchOptions::new(), []).await, "stream@4");
-    assert_eq!(relist(lists(), []).await, "list@4 watch@5");
-    assert_eq!(relist(lists().any_version(true), []).await, "list@4 watch@5");
+    assert_eq!(relist(WatchOptions::new(), []).await, "stream");
+    assert_eq!(relist(lists(), []).await, "list@4 brief@5");
+    assert_eq!(relist(lists().any_version(true), []).await, "list@4 brief@5");
     assert_eq!(relist(lists().page_size(1), []).await, "list/1 page/1 watch@5");
 }
 
@@ -75,24 +86,19 @@ async fn every_spelling_of_an_unusable_version_leads_to_a_consistent_read() {
     ];
     for fault in unusable {
         assert_eq!(relist(lists(), [fault.clone()]).await, "list@4 list/500 watch@5", "{fault:?}");
-        assert_eq!(relist(WatchOptions::new(), [fault.clone()]).await, "stream@4 stream", "{fault:?}");
+        assert_eq!(
+            relist(WatchOptions::new(), [fault.clone().times(2)]).await,
+            "stream list@4 list/500 watch@5",
+            "{fault:?}"
+        );
     }
-    assert_eq!(relist(lists(), [Fault::status(504, "Timeout")]).await, "list@4 list@4 watch@5");
-    let bodiless = Fault::raw(504, [""]).times(3);
-    assert_eq!(relist(lists(), [bodiless]).await, "list@4 list@4 list@4 list/500 watch@5");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_version_too_large_is_given_up_even_if_the_client_hides_it_in_retries() {
-    let server = server();
-    let mirror = crate::subject::Mirror::informer_with(server.client_with_retries(), lists());
-    let rig = Rig { server, mirror }.settled().await;
-    rig.server.inject(Fault::lagging(2).always());
-    rig.server.on_watches(WatchAction::Expire);
-    delete(&rig.server, "a");
-    rig.converges_within(40.0).await;
-    let requests = rig.requests();
-    assert!(requests.starts_with("list@4 list@4") && requests.ends_with("list@4 list/500 watch@5"), "{requests}");
+async fn a_relist_that_is_turned_away_never_becomes_a_consistent_read() {
+    for code in [429, 503, 504] {
+        assert_eq!(relist(lists(), [Fault::raw(code, [""]).times(5)]).await.matches("list@4").count(), 6);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,7 +129,7 @@ async fn a_server_that_pages_version_zero_is_relisted_in_pages() {
     pass(2.0).await;
     rig.server.on_watches(WatchAction::Expire);
     rig.converges_within(2.0).await;
-    assert_eq!(rig.requests(), "list@0/500 page/500 watch@4 list/500 watch@4");
+    assert_eq!(rig.requests(), "list@0/500 page/500 brief@4 watch@4 list/500 watch@4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,11 +144,13 @@ async fn continue_tokens_that_go_round_in_a_circle_fail_the_list() {
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_cannot_get_through_changes_its_strategy() {
-    assert_eq!(relist(lists(), [Fault::after_bytes(150, BodyEnd::Cut)]).await, "list@4 list/500 watch@5");
+    let cut = || Fault::after_bytes(150, BodyEnd::Cut);
+    assert_eq!(relist(lists(), [cut()]).await, "list@4 list@4 brief@5");
+    assert_eq!(relist(lists(), [cut().times(2)]).await, "list@4 list@4 list/500 watch@5");
 
     let rig = Rig::informer_with(server_with([Fault::expired().on(Watch)]), lists().page_size(2));
     pass(2.0).await;
-    assert_eq!(rig.requests(), "list/2 page/2 watch@4 list@4 watch@4");
+    assert_eq!(rig.requests(), "list/2 page/2 watch@4 list@4 brief@4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,7 +170,7 @@ async fn a_server_without_streaming_lists_is_found_out_once_and_quietly() {
         assert_eq!(rig.error_kinds(), []);
         rig.server.on_watches(WatchAction::Expire);
         pass(2.0).await;
-        assert!(rig.requests().starts_with("stream list/500 watch@4 list@4 watch@4"), "{mode:?}");
+        assert!(rig.requests().starts_with("stream list/500 watch@4 list@4 brief@4"), "{mode:?}");
     }
 }
 
@@ -202,7 +210,8 @@ async fn a_failed_stream_is_retried_or_replaced_by_a_list_as_its_error_suggests(
         (cut(), "stream stream"),
         (cut().times(2), "stream stream list/500 watch@4"),
         (Fault::empty(), "stream list/500 watch@4"),
-        (Fault::status(503, "ServiceUnavailable"), "stream list/500 watch@4"),
+        (Fault::status(503, "ServiceUnavailable"), "stream stream"),
+        (Fault::status(503, "ServiceUnavailable").times(2), "stream stream list/500 watch@4"),
         (Fault::expired(), "stream list/500 watch@4"),
     ];
     for (fault, expected) in cases {
@@ -211,12 +220,12 @@ async fn a_failed_stream_is_retried_or_replaced_by_a_list_as_its_error_suggests(
         assert_eq!(rig.requests(), expected, "{fault:?}");
         rig.server.on_watches(WatchAction::Expire);
         pass(15.0).await;
-        assert_eq!(rig.requests(), "stream@4", "the next snapshot streams again after {fault:?}");
+        assert_eq!(rig.requests(), "stream", "the next snapshot streams again after {fault:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_server_is_given_longer_each_time() {
     let slow = Fault::none().delayed(Duration::from_secs(200)).on(List).always();
-    assert_eq!(first_sync(lists(), [slow], 500.0).await, "list/500 list/500 list/250 watch@4");
+    assert_eq!(first_sync(lists(), [slow], 500.0).await, "list/500 list/500 list/250 check");
 }

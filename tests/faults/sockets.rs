@@ -34,7 +34,7 @@ async fn a_connection_that_goes_silent_is_replaced() {
     delete(&rig.server, "a");
     rig.converges_within(PATIENCE).await;
     assert!(rig.error_kinds().contains(&ErrorKind::Timeout));
-    assert!(rig.requests().contains("check watch@4"));
+    assert!(rig.requests().contains("check brief@4"));
 }
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn a_server_that_restarts_is_resumed_unless_it_was_restored() {
         }
         let _listening = rig.server.listen_on(port).await.unwrap();
         rig.converges_within(PATIENCE).await;
-        assert_eq!(rig.requests(), if is_restored { "check recheck stream" } else { "check watch@4" });
+        assert_eq!(rig.requests(), if is_restored { "check recheck stream" } else { "check brief@4" });
         assert_eq!(rig.error_kinds().contains(&ErrorKind::Restored), is_restored);
     }
 }
@@ -91,7 +91,7 @@ async fn a_rotated_token_is_sent_with_the_next_request() {
     delete(&rig.server, "a");
     rig.converges_within(PATIENCE).await;
     let last = rig.server.requests().pop().unwrap();
-    assert_eq!((&*summary(&last), last.header("authorization")), ("watch@4", Some("new")));
+    assert_eq!((&*summary(&last), last.header("authorization")), ("brief@4", Some("new")));
     assert_eq!(rig.mirror.error_codes(), [401]);
 }
 

@@ -28,14 +28,13 @@ async fn a_watch_that_times_out_is_resumed_at_once_with_a_new_timeout() {
 #[tokio::test(start_paused = true)]
 async fn the_watch_resumes_from_the_last_event_or_bookmark_even_if_that_is_lower() {
     for (line, version) in [(event("ADDED", &object("x", "x", "")), "90"), (bookmark(70), "70"), (bookmark(3), "3")] {
-        let rig = watching().await;
+        let rig = Rig::informer_with(server(), WatchOptions::new().bookmarks(false)).settled().await;
         let mut listener = rig.listener();
         rig.send(&*line).await;
         assert_eq!(rig.informer().store().resource_version().unwrap(), version);
         assert_eq!(drain(&mut listener).len(), usize::from(line.contains("ADDED")));
-        rig.reconnect_into([]);
-        pass(0.1).await;
-        assert_eq!(rig.requests(), format!("watch@{version}"));
+        pass(230.0).await;
+        assert_eq!(summary(&rig.server.requests()[0]), format!("watch@{version}"));
     }
 }
 
@@ -45,7 +44,7 @@ async fn the_made_up_events_of_a_watch_from_version_zero_are_no_place_to_resume(
     let faults = [list, Fault::after_bytes(250, BodyEnd::Close)];
     let rig = Rig::informer_with(server_with(faults), WatchOptions::new().streaming_lists(false));
     rig.converges_within(2.0).await;
-    assert_eq!(rig.requests(), "list/500 watch@0 watch@0");
+    assert_eq!(rig.requests(), "list/500 watch@0 check brief@0");
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,24 +62,24 @@ async fn an_event_of_another_kind_is_reported_and_moves_nothing() {
         assert_eq!((rig.error_kinds(), rig.server.open_watches()), (vec![ErrorKind::InvalidObject], 1), "{stray}");
         rig.reconnect_into([]);
         rig.converges_within(0.1).await;
-        assert_eq!(rig.requests(), "watch@4");
+        assert_eq!(rig.requests(), "check watch@4");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
     use ErrorKind::*;
-    let (resume, check, relist, afresh) = ("watch@4", "check watch@4", "stream@4", "stream");
+    let (resume, relist) = ("check brief@4", "stream");
     let cases = [
         (Fault::empty(), Protocol, resume),
         (Fault::raw(200, [r#"{"type":"ADDED","obj"#]), Protocol, resume),
         (Fault::status(429, "TooManyRequests"), Api, resume),
         (Fault::status(429, "TooManyRequests").as_event(), Api, resume),
         (Fault::status(401, "Unauthorized"), Api, resume),
-        (Fault::refuse_connection(), Transport, check),
-        (Fault::empty().then(BodyEnd::Cut), Transport, check),
-        (Fault::hang(), Timeout, check),
-        (Fault::status(503, "ServiceUnavailable"), Api, check),
+        (Fault::refuse_connection(), Transport, resume),
+        (Fault::empty().then(BodyEnd::Cut), Transport, resume),
+        (Fault::hang(), Timeout, resume),
+        (Fault::status(503, "ServiceUnavailable"), Api, resume),
         (Fault::status(403, "Forbidden"), Api, relist),
         (Fault::status(404, "NotFound"), Api, relist),
         (Fault::status(410, "Gone"), Api, relist),
@@ -89,11 +88,11 @@ async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
         (Fault::status(500, "InternalError").as_event(), Api, relist),
         (Fault::raw(204, [""]), Api, relist),
         (Fault::raw(302, [""]), Api, relist),
-        (Fault::raw(200, [event("RENAMED", "{}")]), Protocol, afresh),
-        (Fault::raw(200, ["{\"type\":\"ADDED\"}\n"]), Protocol, afresh),
-        (Fault::raw(200, ["<html>"]), Protocol, afresh),
-        (Fault::none().header("content-type", "application/vnd.kubernetes.protobuf"), Protocol, afresh),
-        (Fault::raw(200, [b"\x1f\x8b\x08"]).header("content-encoding", "gzip"), Protocol, afresh),
+        (Fault::raw(200, [event("RENAMED", "{}")]), Protocol, relist),
+        (Fault::raw(200, ["{\"type\":\"ADDED\"}\n"]), Protocol, relist),
+        (Fault::raw(200, ["<html>"]), Protocol, relist),
+        (Fault::none().header("content-type", "application/vnd.kubernetes.protobuf"), Protocol, relist),
+        (Fault::raw(200, [b"\x1f\x8b\x08"]).header("content-encoding", "gzip"), Protocol, relist),
     ];
     for (fault, kind, then) in cases {
         let rig =
@@ -104,12 +103,13 @@ async fn each_failure_is_reported_and_backs_off_and_then_resumes_or_relists() {
         let health = rig.informer().health();
         assert!(health.has_synced && !health.is_current(), "{fault:?}");
         assert_eq!(health.last_error.map(|error| error.kind()), Some(kind), "{fault:?}");
-        assert_eq!(rig.requests(), "watch@4", "{fault:?}");
+        assert_eq!(rig.requests(), "check watch@4", "{fault:?}");
         assert_eq!(rig.names(), ["a", "b", "c"]);
 
-        // The first backoff ends by 1.6 s, and a resumed watch is current after a quarter of a second of quiet.
-        pass(1.2).await;
+        // The first backoff ends by 1.6 s, and the brief watch that makes the cache current lasts a second.
+        pass(1.0).await;
         assert_eq!((&*rig.requests(), rig.error_kinds()), (then, vec![kind]), "{fault:?}");
+        pass(1.0).await;
         assert!(rig.informer().health().is_current(), "{fault:?}");
     }
 }
@@ -119,7 +119,7 @@ async fn the_third_short_empty_watch_in_a_row_leads_to_a_relist() {
     let rig = watching().await;
     rig.reconnect_into([Fault::empty().on(Watch).times(3)]);
     pass(12.0).await;
-    assert_eq!(rig.requests(), "watch@4 watch@4 watch@4 stream@4");
+    assert_eq!(rig.requests(), "check watch@4 check brief@4 check brief@4 stream");
 }
 
 #[tokio::test(start_paused = true)]
@@ -136,7 +136,7 @@ async fn a_server_that_replays_the_same_events_and_hangs_up_is_not_hammered() {
     let rig = watching().await;
     rig.reconnect_into([Fault::raw(200, [bookmark(3), bookmark(4)]).on(Watch).times(100)]);
     pass(2.0).await;
-    assert_eq!(rig.requests(), "watch@4 watch@4");
+    assert_eq!(rig.requests(), "check watch@4 check brief@4");
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +147,7 @@ async fn a_version_check_that_keeps_failing_gives_way_to_a_snapshot() {
         rig.server.on_watches(WatchAction::Cut);
         put(&rig.server, "a", "second");
         rig.converges_within(550.0).await;
-        assert_eq!(rig.requests(), "check ".repeat(5) + "stream@4");
+        assert_eq!(rig.requests(), "check ".repeat(5) + "stream");
     }
 }
 
@@ -171,7 +171,7 @@ async fn periodic_relists_come_on_time_even_if_the_server_ignores_timeouts() {
     assert_eq!(rig.requests(), "stream stream");
     rig.reconnect_into([Fault::raw(200, [bookmark(4)]).then(BodyEnd::Repeat(Duration::from_secs(1)))]);
     pass(70.0).await;
-    assert_eq!((&*rig.requests(), rig.error_kinds()), ("watch@4 stream", vec![]));
+    assert_eq!((&*rig.requests(), rig.error_kinds()), ("check watch@4 stream", vec![]));
 }
 
 #[tokio::test(start_paused = true)]

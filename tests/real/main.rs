@@ -17,6 +17,7 @@ mod read_your_writes;
 mod restore_check;
 mod runtime;
 mod sample_controller;
+mod selectors;
 mod shards;
 mod soak;
 mod warm_start;

@@ -14,8 +14,8 @@ async fn restart(collection: &Collection, folder: &Path) -> Stats {
     informer.stats()
 }
 
-fn snapshots(stats: &Stats) -> [u64; 3] {
-    [stats.whole_snapshots, stats.difference_snapshots, stats.resumed_snapshots]
+fn snapshots(stats: &Stats) -> [u64; 2] {
+    [stats.whole_snapshots, stats.difference_snapshots]
 }
 
 /// Changes a hundredth of the Nodes, and deletes a five-hundredth.
@@ -41,7 +41,7 @@ async fn three_starts(cluster: &mut Cluster, folder: &Path, count: usize) -> [St
     let maps = kube::api::ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&());
     Collection::in_default_namespace(cluster.client(), &maps).create_with("other", json!({})).await;
     let all = [cold, kept, restart(&Collection::nodes(cluster.client()), folder).await];
-    assert_eq!(all.each_ref().map(snapshots), [[1, 0, 0], [0, 0, 1], [0, 1, 0]]);
+    assert_eq!(all.each_ref().map(snapshots), [[1, 0], [0, 1], [0, 1]]);
     all
 }
 
@@ -61,7 +61,7 @@ async fn every_restart_ends_in_what_a_fresh_list_holds() {
     restart(&collection, folder.path()).await;
     cluster.add_default(&widgets).await;
     let defaulted = restart(&collection, folder.path()).await;
-    assert_eq!(snapshots(&defaulted), [1, 0, 0]);
+    assert_eq!(snapshots(&defaulted), [1, 0]);
 
     if cluster.minor() == 34 {
         // It has the same names, and has passed the file's version.
@@ -69,7 +69,7 @@ async fn every_restart_ends_in_what_a_fresh_list_holds() {
         let other = Cluster::new().await;
         let nodes = Collection::nodes(other.client());
         nodes.create_nodes(200).await;
-        assert_eq!(snapshots(&restart(&nodes, folder.path()).await), [1, 0, 0]);
+        assert_eq!(snapshots(&restart(&nodes, folder.path()).await), [1, 0]);
     }
 }
 

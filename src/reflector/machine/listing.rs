@@ -1,9 +1,11 @@
 //! One list in progress, page by page: where it goes on, and whether it will ever end.
 
 use super::{difference::Comparison, repeats::Repeats};
-use crate::wire::{EventType, Item, Page};
+use crate::{
+    reflector::request::Request,
+    wire::{EventType, Item, Page},
+};
 
-pub(super) const MAX_OBJECTS: u64 = 10_000_000;
 const MAX_PAGES: u32 = 100_000;
 /// A page is thin if it has fewer objects than this, and fewer than were asked for. A server that filters after paging
 /// sends some, but so does one that hands out tokens for ever.
@@ -19,6 +21,11 @@ pub(super) struct Listing {
     /// What the request in flight asks for.
     pub asked_version: String,
     pub asked_limit: u32,
+    /// The items of the response in flight, and those of all responses.
+    pub received: u32,
+    pub objects: u64,
+    /// Tries of this page that have failed.
+    pub failures: u8,
     /// The version of the first page, and the token of the next. Both are empty until the first is complete.
     version: String,
     token: String,
@@ -26,20 +33,9 @@ pub(super) struct Listing {
     landmark: String,
     pages: u32,
     thin_pages: u32,
-    objects: u64,
-    /// The objects of the response in flight.
-    pub received: u32,
     last_key: String,
     previous_last_key: String,
-    /// Tries of this page that have failed.
-    pub failures: u8,
     repeats: Repeats,
-}
-
-pub(super) enum Turn {
-    NextPage,
-    Complete { version: String },
-    Endless(String),
 }
 
 impl Listing {
@@ -47,22 +43,26 @@ impl Listing {
         Box::new(Self { is_unpaged, ..Self::default() })
     }
 
-    /// `None` on the first page.
-    pub fn token(&self) -> Option<&str> {
-        Some(&*self.token).filter(|token| !token.is_empty())
+    pub fn is_first_page(&self) -> bool {
+        self.token.is_empty()
     }
 
-    pub fn note_request(&mut self, version: &str, limit: u32) {
+    pub fn ask(&mut self, version: &str, limit: u32) -> Request {
         version.clone_into(&mut self.asked_version);
-        (self.asked_limit, self.received) = (limit, 0);
+        self.asked_limit = limit;
+        self.received = 0;
+        let is_metadata = self.comparison.is_some();
+        Request::List { version: version.to_owned(), limit, token: self.token.clone(), is_metadata }
     }
 
-    pub fn expects_repeats(&self) -> bool {
-        self.repeats.expects_any()
-    }
-
+    /// Whether the receiver has had this object, in an earlier try of the page.
     pub fn is_repeat(&mut self, item: &Item) -> bool {
-        self.repeats.take(EventType::Added, item)
+        let is_repeat = self.repeats.take(EventType::Added, item);
+        // A first page that fails starts a new snapshot, so its objects need not be remembered.
+        if !is_repeat && !self.is_first_page() {
+            self.repeats.note(EventType::Added, item);
+        }
+        is_repeat
     }
 
     /// Counts an item of the response, be it new, a repeat or no object at all.
@@ -72,60 +72,40 @@ impl Listing {
         key.clone_into(&mut self.last_key);
     }
 
-    /// Remembers an object, in case its page has to be asked for again. A first page starts a new snapshot instead.
-    pub fn note_passed(&mut self, item: &Item) {
-        if self.token().is_some() {
-            self.repeats.note(EventType::Added, item);
-        }
-    }
-
-    pub fn objects(&self) -> u64 {
-        self.objects
-    }
-
-    pub fn is_past_object_limit(&self) -> bool {
-        self.objects > MAX_OBJECTS
-    }
-
-    /// Whether the server sends more than was asked for, so that the response may have no end.
-    pub fn is_unbounded(&self) -> bool {
-        self.received > self.asked_limit
-    }
-
-    pub fn ask_again(&mut self) {
+    pub fn expect_repeats(&mut self) {
         self.repeats.rewind();
     }
 
-    pub fn turn(&mut self, page: Page) -> Turn {
-        if self.token().is_none() {
+    /// Goes on to the next page. Returns the list's version if there is none, and an error if there is no end to them.
+    pub fn turn(&mut self, page: Page) -> Result<Option<String>, String> {
+        if self.is_first_page() {
             self.version = page.version;
         }
         if page.next_token.is_empty() {
-            return Turn::Complete { version: std::mem::take(&mut self.version) };
+            return Ok(Some(std::mem::take(&mut self.version)));
         }
         if page.next_token == self.landmark {
-            return Turn::Endless("the server repeats a continue token".into());
+            return Err("the server repeats a continue token".into());
         }
         self.pages += 1;
         let is_thin = self.received < THIN_PAGE && self.received != self.asked_limit.max(1);
         self.thin_pages += u32::from(is_thin || self.last_key == self.previous_last_key);
         if self.thin_pages > MAX_THIN_PAGES {
-            return Turn::Endless(format!(
-                "the list is past the limit of {MAX_THIN_PAGES} pages with next to nothing new"
-            ));
+            return Err(format!("the list is past the limit of {MAX_THIN_PAGES} pages with next to nothing new"));
         }
         if self.pages >= MAX_PAGES {
-            return Turn::Endless(format!("the list is past the limit of {MAX_PAGES} pages"));
+            return Err(format!("the list is past the limit of {MAX_PAGES} pages"));
         }
         if self.pages.is_power_of_two() {
             self.landmark.clone_from(&page.next_token);
         }
         self.previous_last_key.clone_from(&self.last_key);
-        (self.token, self.failures) = (page.next_token, 0);
+        self.token = page.next_token;
+        self.failures = 0;
         // A page that failed may have reached further than the smaller ones that replace it.
         if !self.repeats.expects_any() {
             self.repeats.keep_latest(0);
         }
-        Turn::NextPage
+        Ok(None)
     }
 }

@@ -1,6 +1,6 @@
 //! Decides what to ask the server next, when, and when to stop waiting. It does no I/O and reads no clock.
 //!
-//! Time is a distance from any fixed start. The caller goes round this loop:
+//! Time is a distance from the machine's making. The caller goes round this loop:
 //!
 //! 1. It takes every [`Output`] from [`Machine::poll_output`], and acts on each in order.
 //! 2. It reports one thing that happened: a `handle_*` method for the request in flight, a command such as
@@ -9,67 +9,69 @@
 //! A response is reported as `handle_headers`, then any number of `handle_bytes` with the objects that those complete,
 //! then `handle_page` or `handle_end`. Before each wait for bytes come `handle_drained` and `handle_wait`.
 //!
-//! | From | To | When |
-//! |---|---|---|
-//! | `Stream` | `List` | It is refused, ignored or too slow |
-//! | `List` | `Fetch` | A list of metadata has shown which objects the receiver lacks |
-//! | `Stream`, `List`, `Fetch` | `Watch` | The snapshot is complete |
-//! | `Watch` | `Check` | The connection was lost, so the server may have been replaced |
-//! | `Check` | `Watch` | The server is not behind the receiver |
-//! | `Fetch` | `List` | A whole list is cheaper or safer |
-//! | `Watch`, `Check` | `Stream`, `List` | The receiver's version is of no more use |
+//! This file only connects the parts. Each part owns its state, and gives a [`Verdict`] where something has to change.
+//! [`Machine::follow`] carries verdicts out, and alone changes the stage. [`Machine::timers`] has every timer.
+//! To see what follows a failure, read the `judge` of its stage: [`Streams`], [`Lists`], [`Fetches`], [`Checks`] or
+//! [`Watches`].
 
-mod backoff;
+mod checks;
 mod difference;
+mod evidence;
 mod listing;
+mod lists;
+mod pacing;
 mod page_size;
 mod position;
 mod repeats;
-mod replay;
+mod schedule;
 mod shedding;
 mod sizes;
-mod snapshots;
-mod strategy;
+mod streams;
 #[cfg(test)]
 mod tests;
+mod verdict;
 mod watchdog;
-mod watching;
+mod watches;
 
-pub(super) use difference::Purpose;
-pub(crate) use replay::{Inheritance, Witness};
 pub(crate) use sizes::Sizes;
 
 use super::{
-    WatchOptions,
-    ending::Ending,
+    Location, WatchOptions,
+    ending::{Class, Ending},
     failure::{self, Cause, During, Failure, Interruption},
-    pulse::Sort,
     receiver::Notice,
     request::Request,
 };
 use crate::{
     error::{Error, ErrorKind},
-    wire::{EventType, Item, Page},
+    wire::{EventType, Item, Page, compare_versions},
 };
-use backoff::Backoff;
-use difference::{Comparison, Differences, Fetching};
+use checks::Checks;
+use difference::{Comparison, Differences, Fetches, Purpose};
+use evidence::Evidence;
 use listing::Listing;
-use position::Position;
-use replay::Replay;
+use lists::Lists;
+use pacing::Pacing;
+use position::{Position, Sighting, is_place};
+use schedule::Schedule;
 use shedding::Shedding;
-use snapshots::Stream;
-use std::{collections::VecDeque, time::Duration};
-use strategy::{Strategy, Streaming};
-use watchdog::{Alarm, Watchdog};
-use watching::{Recovery, RestoreCheck, Watches};
+use std::{cmp::Ordering, collections::VecDeque, ops::RangeInclusive, time::Duration};
+use streams::{Stream, Streams, Support, TEST_DELAY};
+use verdict::{Next, Severity, Verdict, Wait};
+use watchdog::{Outcome, Watchdog};
+use watches::Watches;
 
-const WATCH_SECONDS: std::ops::RangeInclusive<u64> = 120..=230;
-/// A mistaken `Retry-After` must not end the watch for good.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// Deadlines double after each timeout in a row, this many times.
-const MAX_DOUBLINGS: u32 = 2;
+/// Below the idle limits of common load balancers.
+const WATCH_SECONDS: RangeInclusive<u64> = 120..=230;
+const MAX_OBJECTS: u64 = 10_000_000;
 /// `retry_now` replaces a retry that has had no answer for this long.
 const HOPELESS_RETRY: Duration = Duration::from_secs(3);
+/// Timers stand still while a computer is suspended, so the wall clock is looked at this often.
+const CLOCK_PERIOD: Duration = Duration::from_secs(5);
+/// A smaller jump of the wall clock is taken for a correction of its time.
+const SUSPENSION: Duration = Duration::from_secs(10);
+/// A token that is merely being rotated gets past a 401 sooner than this.
+const LASTING_401: u8 = 3;
 
 pub(super) enum Output {
     Send(Request),
@@ -77,9 +79,8 @@ pub(super) enum Output {
     Fetch(Vec<Request>),
     /// Stop reading the request in flight.
     Close,
-    /// Find out, beside the streaming list in flight, whether the server knows its parameters at all.
+    /// Send a [`Request::StreamingTest`] beside the streaming list in flight.
     TestStreaming,
-    Count(Sort),
     Notify(Notice),
 }
 
@@ -88,85 +89,94 @@ pub(super) enum Output {
 pub(super) enum Role {
     InSnapshot,
     Change,
-    /// Its request has just been given up.
+    /// The receiver has it already, or its request has just been given up.
     Void,
+}
+
+/// What a receiver has from an earlier run, and would make again of the same bytes.
+pub(crate) struct Inheritance {
+    pub version: String,
+    pub objects: u64,
+    pub sizes: Sizes,
+    pub whole_list_age: Option<Duration>,
 }
 
 /// What the request in flight is for, or else the next one.
 enum Stage {
     Stream(Stream),
     List(Box<Listing>),
-    Fetch(Box<Fetching>),
-    /// Asks whether the server has been restored to an older version.
-    Check {
-        is_consistent: bool,
-    },
+    Fetch(Box<Fetches>),
+    Check { is_consistent: bool },
     Watch,
 }
 
-/// When the next request may go.
-#[derive(Default)]
-struct Pause {
-    backoff_until: Duration,
-    /// What the server or the polling period asks for. Nothing shortens it.
-    floor_until: Duration,
-    /// A request has failed, and none has been answered since.
-    is_retry: bool,
-    /// `retry_now` came while a request was in flight, which may yet fail for the old reason.
-    is_waived: bool,
-}
-
-/// Who needs to know about an ending.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Severity {
-    /// Nothing went wrong.
-    None,
-    /// It happens all the time, and the next request mends it.
-    Routine,
-    Error,
-    NotWatchable,
+#[derive(Clone, Copy)]
+enum Timer {
+    Relist,
+    Send,
+    Deadline,
+    Slow,
+    OldSnapshot,
+    GoalNeeded,
+    TestStreaming,
+    Shed,
+    Clock,
 }
 
 pub(super) struct Machine {
     options: WatchOptions,
+    /// What the log and errors call the collection.
+    subject: String,
     stage: Stage,
     /// Set while a request is in flight.
     watchdog: Option<Watchdog>,
-    pause: Pause,
-    backoff: Backoff,
+    pacing: Pacing,
+    position: Position,
+    streams: Streams,
+    lists: Lists,
+    differences: Differences,
+    checks: Checks,
+    watches: Watches,
+    evidence: Evidence,
+    schedule: Schedule,
+    shedding: Shedding,
     /// Requests that have timed out since the last snapshot or watch that worked.
     timeouts: u32,
-    position: Position,
-    strategy: Strategy,
-    watches: Watches,
-    restores: RestoreCheck,
-    differences: Differences,
-    replay: Option<Replay>,
-    shedding: Shedding,
+    /// Requests in a row that were answered with 401.
+    unauthorized: u8,
+    clock_read_at: Duration,
     rng: fastrand::Rng,
     outputs: VecDeque<Output>,
 }
 
+/// Setting up, and commands.
 impl Machine {
-    pub fn new(options: WatchOptions, is_uncached: bool, rng: fastrand::Rng) -> Self {
+    pub fn new(options: WatchOptions, location: &Location, is_namespaced: Option<bool>, subject: String) -> Self {
+        let mut rng = fastrand::Rng::new();
         let mut machine = Self {
             stage: Stage::Watch,
             watchdog: None,
-            pause: Pause::default(),
-            backoff: Backoff::new(options.backoff),
-            timeouts: 0,
+            pacing: Pacing::new(options.backoff, rng.fork()),
             position: Position::default(),
-            strategy: Strategy::new(&options, is_uncached),
-            watches: Watches::default(),
-            restores: RestoreCheck::default(),
+            streams: Streams::new(options.wants_streaming(location)),
+            lists: Lists::default(),
             differences: Differences::default(),
-            replay: None,
+            checks: Checks::new(if location.namespace.is_some() { Some(false) } else { is_namespaced }),
+            watches: Watches::default(),
+            evidence: Evidence::default(),
+            schedule: Schedule::new(options.relists, rng.fork()),
             shedding: Shedding::default(),
+            timeouts: 0,
+            unauthorized: 0,
+            clock_read_at: Duration::ZERO,
             rng,
             outputs: VecDeque::new(),
             options,
+            subject,
         };
-        machine.start_snapshot();
+        // API servers keep no cache of Events.
+        machine.lists.is_uncached = location.is_of(&["", "events.k8s.io"], "events");
+        machine.follow(Next::Snapshot.because("the reflector starts"), Duration::ZERO);
         machine
     }
 
@@ -174,326 +184,615 @@ impl Machine {
         &self.options
     }
 
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// Before the first request: the receiver is a cache, which keeps its objects and vouches for them.
+    pub fn serve_cache(&mut self, has_whole_objects: bool) {
+        self.evidence = Evidence::wanted();
+        self.differences.is_possible = self.options.metered && has_whole_objects;
+    }
+
+    /// Before the first request: the receiver has objects from an earlier run, and must not move back in time.
+    pub fn inherit(&mut self, inheritance: Option<Inheritance>) {
+        self.lists.needs_latest = true;
+        if let Some(Inheritance { version, objects, sizes, whole_list_age }) = inheritance {
+            self.position.note_snapshot(&version);
+            self.schedule.inherit(whole_list_age);
+            self.differences.note_snapshot(objects);
+            self.differences.sizes = sizes;
+        }
+    }
+
+    /// Whatever made requests fail is over, so try again without waiting.
+    pub fn retry_now(&mut self, now: Duration) {
+        match &self.watchdog {
+            Some(watchdog) if watchdog.is_answered() => return,
+            Some(watchdog)
+                if watchdog.is_slow() || (self.pacing.is_retrying && watchdog.age(now) >= HOPELESS_RETRY) =>
+            {
+                let next = if self.is_watching() { self.watches.reconnect() } else { Next::SameStage };
+                self.follow(next.because("the user has asked for a retry"), now);
+            }
+            Some(_) => self.pacing.skips_next_backoff = true,
+            None => {}
+        }
+        self.pacing.start_over();
+    }
+
+    /// The wait after the last failure is the caller's, except for what the server asked for.
+    #[cfg(feature = "runtime")]
+    pub fn skip_backoff(&mut self) {
+        self.pacing.skip_backoff();
+    }
+
+    /// The receiver could not follow the watch, and needs a new snapshot. That comes after a backoff.
+    #[cfg(any(feature = "runtime", test))]
+    pub fn relist(&mut self, now: Duration) {
+        self.follow(Next::LatestSnapshot.because("the receiver has asked for a snapshot").waiting(Wait::Backoff), now);
+    }
+}
+
+/// Moves, timers and requests.
+impl Machine {
+    /// Ends the request in flight, and sets up the next.
+    fn follow(&mut self, Verdict { next, wait, severity, reason }: Verdict, now: Duration) {
+        // The other severities need the cause of a failure, so `handle_end` has reported them.
+        match severity {
+            Severity::Doubt => self.report_slow(Error::new(ErrorKind::NotCurrent, reason)),
+            Severity::Restored => self.report_failure(Failure::restored(reason.into())),
+            _ => {}
+        }
+        // Only a receiver that is current can stay on a streaming list: any other needs a brief watch.
+        if !(matches!(next, Next::SameResponse) && self.evidence.is_current()) && self.watchdog.take().is_some() {
+            self.outputs.push_back(Output::Close);
+        }
+        self.pacing.start(wait, now);
+        self.watches.follows_backoff |= wait == Wait::Backoff;
+        self.lists.needs_latest |= matches!(next, Next::LatestSnapshot | Next::WholeSnapshot);
+        self.differences.is_trusted &= !matches!(next, Next::WholeSnapshot);
+        if matches!(next, Next::Reconnect) {
+            self.position.note_reconnection();
+        }
+        let from = self.stage.name();
+        self.stage = match next {
+            Next::SameStage => std::mem::replace(&mut self.stage, Stage::Watch),
+            Next::Snapshot | Next::LatestSnapshot | Next::WholeSnapshot if self.streams.support != Support::Useless => {
+                Stage::Stream(Stream::default())
+            }
+            Next::Snapshot | Next::LatestSnapshot | Next::WholeSnapshot | Next::List => {
+                Stage::List(Listing::new(false))
+            }
+            Next::UnpagedList => Stage::List(Listing::new(true)),
+            Next::Fetch(fetches) => Stage::Fetch(fetches),
+            _ if self.checks.are_useless => Stage::Watch,
+            Next::ConsistentCheck => Stage::Check { is_consistent: true },
+            _ if self.evidence.needs_consistent_goal() => Stage::Check { is_consistent: true },
+            Next::Watch | Next::SameResponse if !self.evidence.lacks_goal() => Stage::Watch,
+            Next::Watch | Next::SameResponse | Next::Reconnect => Stage::Check { is_consistent: false },
+        };
+        let wait = self.pacing.ready_at().saturating_sub(now);
+        tracing::debug!(collection = self.subject, from, to = self.stage.name(), ?wait, "{reason}");
+    }
+
+    /// When each timer is due, if it is running. Of several that are due, the first fires.
+    fn timers(&self) -> [(Timer, Option<Duration>); 9] {
+        let watchdog = self.watchdog.as_ref();
+        // A relist is dearer than a watch, so it never takes the place of one that has failed.
+        let may_relist = self.is_watching() && !self.pacing.is_retrying;
+        // Between two events, a watch can be closed at no loss.
+        let quiet_since = watchdog.filter(|_| self.is_watching()).and_then(Watchdog::quiet_since);
+        let can_resume = is_place(self.position.version()) && !self.watches.list_had_no_version;
+        let test_at = if let Stage::Stream(stream) = &self.stage { stream.test_at } else { None };
+        let may_shed = can_resume && self.evidence.is_current();
+        [
+            (Timer::Relist, self.schedule.due_at().filter(|_| may_relist)),
+            (Timer::Send, watchdog.is_none().then(|| self.pacing.ready_at())),
+            (Timer::Deadline, watchdog.and_then(Watchdog::give_up_at)),
+            (Timer::Slow, watchdog.and_then(Watchdog::slow_at)),
+            (Timer::OldSnapshot, self.evidence.expires_at()),
+            (Timer::GoalNeeded, quiet_since.filter(|_| self.evidence.lacks_goal())),
+            (Timer::TestStreaming, watchdog.and(test_at)),
+            (Timer::Shed, quiet_since.filter(|_| may_shed).and_then(|since| self.shedding.due_at(since))),
+            (Timer::Clock, watchdog.map(|_| self.clock_read_at + CLOCK_PERIOD)),
+        ]
+    }
+
     pub fn poll_output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
     }
 
     /// When to call [`Self::handle_timeout`], if nothing else happens first.
-    pub fn poll_timeout(&self) -> Option<Duration> {
-        match &self.watchdog {
-            Some(watchdog) => {
-                let own = [self.streaming_test_at(), self.caught_up_at(), self.witness_due_at(), self.shed_at()];
-                own.into_iter().flatten().chain(watchdog.poll_timeout()).min()
-            }
-            None => Some(self.pause.backoff_until.max(self.pause.floor_until)),
-        }
+    pub fn poll_timeout(&self) -> Duration {
+        self.timers().into_iter().filter_map(|(_, at)| at).min().unwrap_or_default()
     }
 
-    /// It does no harm to call this early.
-    pub fn handle_timeout(&mut self, now: Duration) {
-        let Some(watchdog) = &mut self.watchdog else {
-            if self.poll_timeout().is_some_and(|at| at <= now) {
-                self.send(now);
+    /// `jump` is how much further than the machine's time the wall clock has moved since the last call.
+    pub fn handle_timeout(&mut self, now: Duration, jump: Duration) {
+        self.clock_read_at = now;
+        if jump >= SUSPENSION {
+            self.schedule.note_suspension(jump);
+            let error = Error::new(ErrorKind::Timeout, format!("the computer was suspended for {} s", jump.as_secs()));
+            return self.handle_end((Ending::Cut, Cause::Own(error)), now);
+        }
+        let Some((timer, _)) = self.timers().into_iter().find(|(_, at)| at.is_some_and(|at| at <= now)) else { return };
+        match (timer, &mut self.watchdog, &mut self.stage) {
+            (Timer::Relist, ..) => self.follow(Next::LatestSnapshot.because("a periodic snapshot is due"), now),
+            (Timer::Send, ..) => self.send(now),
+            (Timer::Deadline, Some(watchdog), _) => {
+                watchdog.give_up(now).into_iter().for_each(|interruption| self.handle_end(interruption, now));
             }
-            return;
-        };
-        let what = if watchdog.is_answered() { "the response made no progress" } else { "no response" };
-        let timeout = |time: Duration| {
-            Error::new(
-                ErrorKind::Timeout,
-                format!("{what} within {:?}", Duration::from_millis(time.as_millis() as u64)),
-            )
-        };
-        match watchdog.handle_timeout(now) {
-            Some(Alarm::GiveUp(ending, time)) => self.handle_end((ending, Cause::Own(timeout(time))), now),
-            Some(Alarm::Slow(time)) => self.notify(Notice::Slow(timeout(time).context("still waiting"))),
-            None if self.witness_due_at().is_some_and(|at| at <= now) => self.doubt_history(),
-            None if self.caught_up_at().is_some_and(|at| at <= now) => self.report_caught_up(),
-            None if self.shed_at().is_some_and(|at| at <= now) => self.shed(now),
-            None => self.test_streaming_if_due(now),
+            (Timer::Slow, Some(watchdog), _) => {
+                let error = watchdog.call_slow(now);
+                self.report_slow(error);
+            }
+            (Timer::OldSnapshot, ..) => self.report_slow(Error::new(ErrorKind::Timeout, "a snapshot is taking long")),
+            (Timer::GoalNeeded, ..) => self.follow(Next::Watch.because("a slow watch has moved again"), now),
+            (Timer::TestStreaming, _, Stage::Stream(stream)) => {
+                stream.test_at = None;
+                self.outputs.push_back(Output::TestStreaming);
+            }
+            (Timer::Shed, ..) => self.shedding.judge(now).into_iter().for_each(|verdict| self.follow(verdict, now)),
+            (Timer::Deadline | Timer::Slow | Timer::TestStreaming | Timer::Clock, ..) => {}
         }
     }
 
     fn send(&mut self, now: Duration) {
+        let usual_timeout =
+            self.options.watch_timeout.unwrap_or_else(|| Duration::from_secs(self.rng.u64(WATCH_SECONDS)));
         let request = match &mut self.stage {
             Stage::Stream(stream) => {
-                let version = self.strategy.version(&self.options, self.position.version()).to_owned();
-                *stream = Stream::new(position::is_place(&version));
-                Request::Stream { version, timeout: self.watch_timeout(Duration::ZERO) }
+                // A server that has just turned a request away is spared the test.
+                *stream = Stream { objects: 0, test_at: (!self.pacing.is_retrying).then(|| now + TEST_DELAY) };
+                // A server streams from its cache either way, so the latest state costs it next to nothing more.
+                let is_consistent = self.lists.least_version(&self.options, self.position.version()) != "0";
+                self.note_snapshot_request(is_consistent, now);
+                Request::Stream { is_consistent, timeout: usual_timeout }
             }
             Stage::List(listing) => {
-                if listing.token().is_none() {
-                    self.differences.is_trusted &= !self.watches.is_relist_due(&self.options, now);
-                    let is_difference = self.differences.is_worthwhile(strategy::ceiling(&self.options));
-                    listing.comparison = is_difference.then(Comparison::default);
+                let is_first_page = listing.is_first_page();
+                if is_first_page {
+                    let is_difference = self.differences.is_worthwhile(self.options.page_limit());
+                    listing.comparison =
+                        (is_difference && !self.schedule.needs_whole_list(now)).then(Comparison::default);
                 }
-                let (is_metadata, sizes) = (listing.comparison.is_some(), &self.differences.sizes);
-                let (version, limit) = self.strategy.page(&self.options, self.position.version(), listing, sizes);
-                listing.note_request(version, limit);
-                let token = listing.token().unwrap_or_default().into();
-                Request::List { version: version.to_owned(), limit, token, is_metadata }
+                let request =
+                    self.lists.next_page(&self.options, self.position.version(), listing, &self.differences.sizes);
+                let is_consistent = listing.asked_version.is_empty();
+                if is_first_page {
+                    self.note_snapshot_request(is_consistent, now);
+                }
+                request
             }
-            Stage::Fetch(fetching) => {
-                let requests = Self::fetch_requests(fetching);
-                self.guard(&requests[0], now);
-                // Each has its own headers, so that only silence on all of them can be timed.
-                self.watch_over(|watchdog| watchdog.note_headers(now));
+            Stage::Fetch(fetches) => {
+                let requests = fetches.requests();
+                // Each fetch has its own headers, so that only silence on all of them can be timed.
+                self.start_watchdog(&requests[0], now).note_headers(now);
                 return self.outputs.push_back(Output::Fetch(requests));
             }
-            &mut Stage::Check { is_consistent } => Request::CurrentVersion { is_consistent },
+            &mut Stage::Check { is_consistent } => self.checks.request(is_consistent),
             Stage::Watch => {
-                self.watches.began_at = self.position.mark();
-                let timeout = self.watch_timeout(self.watches.whole_snapshot_age(now));
-                Request::Watch { version: self.start_replay().unwrap_or_else(|| self.position.resume()), timeout }
+                if self.evidence.lacks_goal() {
+                    debug_assert!(self.checks.are_useless);
+                    self.evidence.note_check(None, false);
+                }
+                let timeout = self.evidence.brief_timeout(&self.position).unwrap_or(usual_timeout);
+                Request::Watch { version: self.position.resume(), timeout }
             }
         };
-        self.guard(&request, now);
+        self.start_watchdog(&request, now);
         self.outputs.push_back(Output::Send(request));
     }
 
-    fn guard(&mut self, request: &Request, now: Duration) {
-        let (is_untried, leniency) =
-            (self.strategy.streaming == Streaming::Untried, 1 << self.timeouts.min(MAX_DOUBLINGS));
-        self.watchdog = Some(Watchdog::new(request, is_untried, self.options.response_timeout, leniency, now));
-        self.pause.is_waived = false;
+    fn start_watchdog(&mut self, request: &Request, now: Duration) -> &mut Watchdog {
+        self.pacing.skips_next_backoff = false;
+        let is_untried = self.streams.support == Support::Untried;
+        self.watchdog.insert(Watchdog::new(request, is_untried, self.options.response_timeout, self.timeouts, now))
     }
 
-    /// Ends the watch in time for the next periodic relist, given how old the snapshot is.
-    fn watch_timeout(&mut self, age: Duration) -> Duration {
-        let timeout = self.options.watch_timeout.unwrap_or_else(|| Duration::from_secs(self.rng.u64(WATCH_SECONDS)));
-        let until_relist = self.options.relist_period.map_or(timeout, |period| period.saturating_sub(age));
-        Duration::from_secs((timeout.min(until_relist).as_secs_f64().ceil() as u64).max(1))
+    fn note_snapshot_request(&mut self, is_consistent: bool, now: Duration) {
+        self.evidence.note_snapshot_request(now);
+        self.shedding.note_snapshot_request(is_consistent, now);
+        self.schedule.is_consistent = is_consistent;
     }
+}
 
-    /// The server has accepted the request.
-    pub fn handle_headers(&mut self, now: Duration) {
-        self.watch_over(|watchdog| watchdog.note_headers(now));
-        (self.pause.is_retry, self.pause.is_waived) = (false, false);
-        self.handle_progress();
+/// The progress of a response.
+impl Machine {
+    pub fn handle_headers(&mut self, is_compressed: bool, now: Duration) {
+        self.with_watchdog(|watchdog| watchdog.note_headers(now));
+        self.pacing.note_answer();
+        self.unauthorized = 0;
+        self.lists.server_compresses |= is_compressed;
         match &mut self.stage {
             Stage::Stream(stream) => {
-                stream.note_headers(self.strategy.streaming, now);
-                self.snapshot_accepted(now);
+                stream.test_at = self.streams.test_at(now);
+                self.notify(Notice::SnapshotStart);
             }
-            Stage::List(listing) if listing.token().is_none() => self.snapshot_accepted(now),
-            Stage::Watch => self.watch_accepted(),
-            Stage::List(_) | Stage::Fetch(_) | Stage::Check { .. } => {}
+            Stage::List(listing) if listing.is_first_page() => self.notify(Notice::SnapshotStart),
+            Stage::Watch if self.evidence.is_current() => self.notify(Notice::Current),
+            _ => {}
         }
     }
 
-    /// Everything complete has been read. `unfinished` is how much has come of the next value.
-    pub fn handle_drained(&mut self, unfinished: usize) {
-        self.watch_over(|watchdog| watchdog.note_drained(unfinished));
-    }
-
-    /// No bytes are ready.
-    pub fn handle_wait(&mut self, now: Duration) {
-        self.watch_over(|watchdog| watchdog.note_wait(now));
-    }
-
     pub fn handle_bytes(&mut self, now: Duration) {
-        self.watch_over(|watchdog| watchdog.note_bytes(now));
-        self.end_overdue_watch(now);
+        self.with_watchdog(|watchdog| watchdog.note_bytes(now));
     }
 
     /// Something that was waited for has come, even if it cannot be passed on yet.
     pub fn handle_progress(&mut self) {
-        if self.watchdog.as_mut().is_some_and(Watchdog::note_progress) {
-            self.notify(Notice::Moving);
+        self.with_watchdog(Watchdog::note_progress);
+    }
+
+    /// Everything complete has been read. `unfinished` is how much has come of the next value.
+    pub fn handle_drained(&mut self, unfinished: usize) {
+        self.with_watchdog(|watchdog| watchdog.unfinished = unfinished);
+    }
+
+    /// No bytes are ready.
+    pub fn handle_wait(&mut self, now: Duration) {
+        self.with_watchdog(|watchdog| watchdog.note_wait(now));
+    }
+
+    /// The response in flight is large enough to have grown its connection's buffer.
+    pub fn handle_large_response(&mut self) {
+        if !self.is_watching() {
+            self.shedding.note_large_response();
         }
     }
 
-    /// Whether [`Self::handle_if_repeat`] can be true.
-    pub fn expects_repeats(&self) -> bool {
+    /// The test of streaming lists has its answer: `None` if the server has accepted the test.
+    pub fn handle_streaming_test(&mut self, refusal: Option<Ending>, now: Duration) {
+        match (&self.stage, refusal.map(Ending::class)) {
+            (Stage::Stream(_), None) => {
+                let verdict = self.streams.give_up("the server ignores the streaming parameters");
+                self.follow(verdict, now);
+            }
+            (Stage::Stream(_), Some(Some(Class::Rejected))) => self.with_watchdog(|dog| dog.note_overtaken(now)),
+            _ => {}
+        }
+    }
+
+    /// Whether to take the rest of this page off the server's hands before the receiver gets any more of it.
+    pub fn wants_read_ahead(&mut self, now: Duration) -> bool {
+        let (Stage::List(_), Some(watchdog)) = (&self.stage, &self.watchdog) else { return false };
+        self.lists.note_receiver_time(watchdog.receiver_time(now))
+    }
+
+    /// Whether items go to [`Self::handle_metadata`], and not to [`Self::handle_object`].
+    pub fn expects_metadata(&self) -> bool {
         match &self.stage {
-            Stage::Watch => self.position.expects_repeats(),
-            Stage::List(listing) => listing.expects_repeats(),
-            Stage::Stream(_) | Stage::Fetch(_) | Stage::Check { .. } => false,
-        }
-    }
-
-    /// Deals with the item, and returns true, if the receiver has had it already.
-    pub fn handle_if_repeat(&mut self, kind: EventType, item: &Item, now: Duration) -> bool {
-        let is_repeat = match &mut self.stage {
-            Stage::Watch => self.position.is_repeat(kind, item),
-            Stage::List(listing) => listing.is_repeat(item),
-            Stage::Stream(_) | Stage::Fetch(_) | Stage::Check { .. } => false,
-        };
-        if is_repeat {
-            self.handle_skipped(item.head.key(), now);
-        }
-        is_repeat
-    }
-
-    /// An item that is not for the receiver, and says nothing about the position.
-    pub fn handle_skipped(&mut self, key: &str, now: Duration) {
-        match self.stage {
-            Stage::Stream(_) => _ = self.streamed(EventType::Added, now),
-            Stage::List(_) => _ = self.listed(key, now),
-            Stage::Watch => self.handle_progress(),
-            Stage::Fetch(_) | Stage::Check { .. } => {}
+            Stage::List(listing) => listing.comparison.is_some(),
+            stage => matches!(stage, Stage::Check { .. }),
         }
     }
 
     /// An object of the collection, whether or not the receiver can read it. A listed one counts as added.
     pub fn handle_object(&mut self, kind: EventType, item: &Item, now: Duration) -> Role {
-        if self.replay.is_some() && !self.is_replayed(item.head.version()) && !self.pass_replay() {
-            return Role::Void;
+        self.checks.note_namespace(item.head.namespace());
+        if self.options.metered && !self.expects_metadata() {
+            self.differences.sizes.note_item(item);
         }
-        match &mut self.stage {
-            Stage::Watch => {
-                if self.options.metered {
-                    self.differences.note_change(kind, item);
-                }
-                self.position.note_event(kind, item);
-                self.handle_progress();
-                self.report_if_caught_up();
-                Role::Change
+        let is_repeat = match &mut self.stage {
+            Stage::Watch => return self.take_event(kind, item, now),
+            Stage::Stream(_) if kind != EventType::Added => {
+                let verdict = self.streams.give_up("a change has come before the end marker");
+                return self.abandon(verdict, now);
             }
-            Stage::Stream(_) => self.streamed(kind, now),
-            Stage::List(listing) => {
-                listing.note_passed(item);
-                if self.options.metered && listing.comparison.is_none() {
-                    self.differences.sizes.note_item(item);
-                }
-                self.listed(item.head.key(), now)
-            }
-            Stage::Fetch(_) | Stage::Check { .. } => Role::Void,
-        }
+            Stage::List(listing) => listing.is_repeat(item),
+            Stage::Stream(_) | Stage::Fetch(_) | Stage::Check { .. } => false,
+        };
+        if self.handle_item(item.head.key(), now) && !is_repeat { Role::InSnapshot } else { Role::Void }
     }
 
-    pub fn is_watching(&self) -> bool {
-        matches!(self.stage, Stage::Watch)
+    /// Any item at all, even one that is no object. Returns whether its request goes on.
+    pub fn handle_item(&mut self, key: &str, now: Duration) -> bool {
+        self.handle_progress();
+        let objects = match (&mut self.stage, &mut self.watchdog) {
+            (Stage::Stream(stream), _) => {
+                stream.objects += 1;
+                stream.objects
+            }
+            (Stage::List(listing), Some(watchdog)) => {
+                listing.count(key);
+                // A response with more than was asked for may have no end.
+                if listing.received > listing.asked_limit {
+                    watchdog.max_link_time = self.lists.unbounded_list_time();
+                }
+                listing.objects
+            }
+            _ => 0,
+        };
+        if objects > MAX_OBJECTS {
+            self.handle_end(
+                failure::malformed(format!("the snapshot is past the limit of {MAX_OBJECTS} objects")),
+                now,
+            );
+        }
+        objects <= MAX_OBJECTS
+    }
+
+    /// An item that may be any object. A snapshot goes on without it, so the error is handed back. A watch cannot.
+    pub fn handle_unreadable(&mut self, error: Error, now: Duration) -> Option<Error> {
+        if !self.is_watching() {
+            return self.handle_item("", now).then_some(error);
+        }
+        self.handle_end((Ending::Malformed, Cause::Own(error)), now);
+        None
+    }
+
+    /// An item of a list of metadata. `is_held` if the receiver has this version of the object.
+    pub fn handle_metadata(&mut self, item: &Item, is_held: bool, now: Duration) -> Role {
+        let verdict = if matches!(self.stage, Stage::Check { .. }) {
+            // Such a server may also give a list the version of the newest item in it.
+            self.checks.give_up("the server ignores the check's selector")
+        } else if !difference::is_comparable(&item.head) {
+            self.differences.give_up()
+        } else {
+            let is_foreign = self.options.shard.is_some_and(|shard| !shard.holds(&item.head));
+            let role = self.handle_object(EventType::Added, item, now);
+            let (Role::InSnapshot, false, Stage::List(listing)) = (role, is_foreign, &mut self.stage) else {
+                return Role::Void;
+            };
+            let affordable = self.differences.affordable_fetches(listing.objects, self.options.page_limit());
+            match listing.comparison.as_mut().and_then(|comparison| comparison.note(&item.head, is_held, affordable)) {
+                Some(verdict) => verdict,
+                None => return role,
+            }
+        };
+        self.abandon(verdict, now)
+    }
+
+    /// The answer to one fetch, if it had one. `is_held` if the receiver has an object with the same bytes.
+    pub fn handle_fetched(&mut self, item: Option<&Item>, is_held: bool, now: Duration) -> Role {
+        self.handle_progress();
+        let Stage::Fetch(fetches) = &mut self.stage else { return Role::Void };
+        let purpose = match fetches.take(item, is_held) {
+            Ok(purpose) => purpose,
+            Err(verdict) => return self.abandon(verdict, now),
+        };
+        self.pacing.forgive(std::mem::take(&mut fetches.failures));
+        item.into_iter().for_each(|item| self.differences.sizes.note_item(item));
+        self.complete_if_fetched(now);
+        if purpose == Purpose::Changed { Role::InSnapshot } else { Role::Void }
+    }
+
+    fn take_event(&mut self, kind: EventType, item: &Item, now: Duration) -> Role {
+        self.handle_progress();
+        let role = match self.position.note_event(kind, item) {
+            Sighting::OtherHistory => return self.abandon(watches::missing_witness(), now),
+            Sighting::Repeat => Role::Void,
+            Sighting::New => {
+                self.differences.note_change(kind);
+                Role::Change
+            }
+        };
+        self.weigh_position(false);
+        role
     }
 
     pub fn handle_bookmark(&mut self, version: String, ends_initial_events: bool, now: Duration) {
-        if self.is_watching() {
-            self.handle_progress();
-            if self.replay_bookmark(&version) && self.position.note_bookmark(&version) {
-                self.shedding.note_bookmark(now);
-                self.notify(Notice::Bookmark { version });
-                self.report_if_caught_up();
+        match self.stage {
+            Stage::Watch => {
+                self.handle_progress();
+                match self.position.note_bookmark(&version) {
+                    Sighting::OtherHistory => self.follow(watches::missing_witness(), now),
+                    Sighting::Repeat => {}
+                    Sighting::New => {
+                        self.shedding.note_bookmark(now);
+                        self.notify(Notice::Bookmark { version });
+                        self.weigh_position(true);
+                    }
+                }
             }
-        } else if ends_initial_events {
-            self.stream_completed(version, now);
+            Stage::Stream(_) if ends_initial_events && version.is_empty() => self.handle_streaming_test(None, now),
+            Stage::Stream(Stream { objects, .. }) if ends_initial_events => {
+                self.streams.note_complete();
+                self.with_watchdog(Watchdog::note_end_marker);
+                self.complete_snapshot(version, objects, now);
+            }
+            _ => {}
         }
     }
 
+    fn weigh_position(&mut self, is_drained: bool) {
+        if self.evidence.note_position(&self.position, is_drained) {
+            self.notify(Notice::Current);
+        }
+    }
+}
+
+/// The end of a response.
+impl Machine {
     /// The closing brace of a list has come.
     pub fn handle_page(&mut self, page: Page, now: Duration) {
-        match self.stage {
-            Stage::Check { is_consistent } => self.version_checked(&page.version, is_consistent),
-            _ => self.page_completed(page, now),
+        let verdict = match (&mut self.stage, &self.watchdog) {
+            (&mut Stage::Check { is_consistent }, _) => {
+                let order = compare_versions(&page.version, self.position.version());
+                if order != Some(Ordering::Less) {
+                    self.evidence.note_check(order.map(|_| &*page.version), is_consistent);
+                    self.weigh_position(false);
+                }
+                self.checks.judge_answer(&page.version, self.position.version(), is_consistent)
+            }
+            (Stage::List(listing), Some(watchdog)) => {
+                // A cache ignores the limit of a list from version 0.
+                self.lists.is_uncached |= listing.asked_version == "0" && !page.next_token.is_empty();
+                self.lists.note_page(&self.options, listing, watchdog.link_time);
+                self.pacing.forgive(listing.failures);
+                let objects = listing.objects;
+                match listing.turn(page) {
+                    Ok(None) => Next::SameStage.because("the list has another page"),
+                    Ok(Some(version)) => match listing.comparison.take() {
+                        Some(comparison) => self.judge_comparison(comparison, version, objects),
+                        None => return self.complete_snapshot(version, objects, now),
+                    },
+                    Err(problem) => return self.handle_end(failure::malformed(problem), now),
+                }
+            }
+            _ => return,
+        };
+        self.follow(verdict, now);
+        self.complete_if_fetched(now);
+    }
+
+    /// The page in flight is complete, but its items could not all be passed on before the list had named their type.
+    pub fn handle_untyped_page(&mut self, now: Duration) {
+        if let Stage::List(listing) = &mut self.stage {
+            listing.expect_repeats();
+            self.follow(Next::SameStage.because("the page is read again, now that its type is known"), now);
         }
+    }
+
+    fn judge_comparison(&mut self, comparison: Comparison, version: String, objects: u64) -> Verdict {
+        if version.is_empty() {
+            self.differences.give_up()
+        } else if compare_versions(&version, self.position.version()) == Some(Ordering::Less) {
+            self.checks.suspect_restore()
+        } else {
+            let affordable = self.differences.affordable_fetches(objects, self.options.page_limit());
+            Next::Fetch(comparison.into_fetches(version, objects, affordable)).because("the metadata has been compared")
+        }
+    }
+
+    fn complete_if_fetched(&mut self, now: Duration) {
+        if let Stage::Fetch(fetches) = &self.stage
+            && fetches.are_done()
+        {
+            self.complete_snapshot(fetches.version.clone(), fetches.objects, now);
+        }
+    }
+
+    fn complete_snapshot(&mut self, version: String, objects: u64, now: Duration) {
+        let ours = self.position.version();
+        if self.checks.note_snapshot(&version, ours) {
+            let message = format!("the server is at resourceVersion {version}, behind the cache at {ours}");
+            self.notify(Notice::Failed(Failure::restored(message)));
+        }
+        let is_whole = !matches!(self.stage, Stage::Fetch(_));
+        self.timeouts = 0;
+        self.position.note_snapshot(&version);
+        self.lists.note_snapshot();
+        self.differences.note_snapshot(objects);
+        self.schedule.note_snapshot(is_whole, now);
+        self.watches.note_snapshot(&version);
+        let is_last_word = version.is_empty() || self.watches.polled_every.is_some();
+        self.evidence.note_snapshot(&version, self.schedule.is_consistent, is_last_word);
+        // A polled resource whose lists have no version is not asked for a watch again.
+        let poll = self.watches.poll().filter(|_| version.is_empty());
+        let next = if matches!(self.stage, Stage::Stream(_)) { Next::SameResponse } else { Next::Watch };
+        self.follow(poll.unwrap_or(next.because("the snapshot is complete")), now);
+        self.notify(Notice::SnapshotEnd { version, is_whole, is_current: self.evidence.is_current() });
     }
 
     /// The request has ended in any other way than by a complete list.
-    pub fn handle_end(&mut self, (ending, mut cause): Interruption, now: Duration) {
-        let Some(watchdog) = self.close() else { return };
+    pub fn handle_end(&mut self, (ending, cause): Interruption, now: Duration) {
+        let Some(outcome) = self.watchdog.as_ref().map(|watchdog| watchdog.outcome(ending, now)) else { return };
         if let Ending::Status { retry_after, .. } = ending {
-            // Clients that were all told the same must not all come back at once.
-            self.pause.floor_until = now + retry_after.min(MAX_RETRY_AFTER).mul_f64(1.0 + self.rng.f64() / 4.0);
+            self.pacing.note_retry_after(retry_after, now);
         }
+        if matches!(ending, Ending::NoHeaders | Ending::Stalled) && !matches!(self.stage, Stage::Check { .. }) {
+            self.timeouts = self.timeouts.saturating_add(1);
+        }
+        let is_unauthorized = ending.class() == Some(Class::Unauthorized);
+        self.unauthorized = if is_unauthorized { self.unauthorized.saturating_add(1) } else { 0 };
+        let verdict = match &mut self.stage {
+            Stage::Stream(stream) => {
+                self.lists.note_stream_end(&outcome, stream.objects);
+                self.streams.judge(&outcome, stream.objects, self.lists.needs_pages())
+            }
+            Stage::List(listing) => match listing.comparison.as_ref().and_then(|_| self.differences.judge(ending)) {
+                Some(verdict) => verdict,
+                None => self.lists.judge(&outcome, listing, &self.options),
+            },
+            Stage::Fetch(fetches) => fetches.judge(ending),
+            Stage::Check { .. } => self.checks.judge_failure(ending),
+            Stage::Watch => self.judge_watch(&outcome),
+        };
+        self.report(&verdict, &outcome, cause);
+        self.follow(verdict, now);
+    }
+
+    fn judge_watch(&mut self, outcome: &Outcome) -> Verdict {
+        if outcome.is_answered {
+            self.pacing.note_healthy(outcome.age);
+            self.timeouts = 0;
+        }
+        self.lists.note_watch_end(outcome);
+        self.position.note_watch_end(outcome);
+        self.shedding.note_watch_end(outcome.ending.is_expiry() && !self.position.has_advanced());
+        let verdict = self.watches.judge(outcome, &self.position, self.options.relists.period());
+        if self.watches.polled_every.is_some() {
+            self.streams.support = Support::Useless;
+        }
+        let expects_bookmarks = self.options.bookmarks && !self.lists.is_uncached;
+        if self.evidence.note_watch_end(outcome, &self.position, expects_bookmarks) {
+            self.notify(Notice::Current);
+        }
+        verdict
+    }
+
+    fn report(&mut self, verdict: &Verdict, outcome: &Outcome, cause: Cause) {
+        let cause = match verdict.severity {
+            Severity::None | Severity::Doubt | Severity::Restored => return,
+            Severity::NotWatchable => cause.into_not_watchable(self.watches.list_had_no_version),
+            _ if self.unauthorized >= LASTING_401 => cause.with_login_advice(),
+            Severity::Routine | Severity::Error => cause,
+        };
         let during = match self.stage {
             Stage::List(_) | Stage::Fetch(_) => During::List,
-            Stage::Stream(_) | Stage::Watch if watchdog.is_answered() => During::Watch,
+            Stage::Stream(_) | Stage::Watch if outcome.is_answered => During::Watch,
             _ => During::WatchStart,
         };
-        let severity = match self.stage {
-            Stage::Stream(_) => self.stream_ended(ending, &watchdog, now),
-            Stage::List(_) => {
-                self.comparison_failed(ending).unwrap_or_else(|| self.list_failed(ending, &watchdog, now))
-            }
-            Stage::Fetch(_) => self.fetch_failed(ending, now),
-            Stage::Check { .. } => self.check_failed(ending, now),
-            Stage::Watch => {
-                self.replay_ended(ending, &watchdog, now).unwrap_or_else(|| self.watch_ended(ending, &watchdog, now))
-            }
-        };
-        if severity == Severity::NotWatchable {
-            cause = failure::not_watchable(cause, self.watches.list_had_no_version);
-        }
-        if severity != Severity::None {
-            self.watches.recovery = Some(Recovery::default());
-            let keeps_snapshot = match &self.stage {
-                Stage::List(listing) => listing.token().is_some(),
-                stage => matches!(stage, Stage::Fetch(_)),
-            };
-            let is_routine = severity == Severity::Routine;
-            self.notify(Notice::Failed(Failure { cause, during, is_routine, keeps_snapshot }));
-        }
+        self.report_failure(Failure {
+            cause,
+            during,
+            ending: outcome.ending,
+            is_routine: verdict.severity == Severity::Routine,
+            keeps_snapshot: during == During::List && matches!(verdict.next, Next::SameStage),
+        });
     }
 
-    /// Command: whatever made requests fail is over, so try again without waiting.
-    pub fn retry_now(&mut self, now: Duration) {
-        match &self.watchdog {
-            Some(watchdog) if watchdog.is_answered() => return,
-            Some(watchdog) if watchdog.is_slow() || (self.pause.is_retry && watchdog.age(now) >= HOPELESS_RETRY) => {
-                self.close();
-                if self.is_watching() {
-                    self.check_for_restore();
-                }
-            }
-            Some(_) => self.pause.is_waived = true,
-            None => {}
-        }
-        self.backoff.reset();
-        self.skip_backoff();
+    fn report_slow(&mut self, error: Error) {
+        self.evidence.discard();
+        self.notify(Notice::Slow(error));
     }
 
-    /// Command: the wait after the last failure is the caller's, except for what the server asked for.
-    pub fn skip_backoff(&mut self) {
-        self.pause.backoff_until = Duration::ZERO;
+    fn report_failure(&mut self, failure: Failure) {
+        self.evidence.discard();
+        self.notify(Notice::Failed(failure));
     }
 
-    /// Command: the receiver could not follow the watch, and needs a new snapshot. That comes after a backoff.
-    #[cfg(any(feature = "runtime", test))]
-    pub fn relist(&mut self, now: Duration) {
-        self.close();
-        self.require_latest();
-        self.back_off(now);
+    /// Follows a verdict that an object has brought about. The object is then of no use.
+    fn abandon(&mut self, verdict: Verdict, now: Duration) -> Role {
+        self.follow(verdict, now);
+        Role::Void
     }
 
-    /// Command: the receiver keeps its objects, so on a metered link it can be told only the difference.
-    pub fn allow_differences(&mut self) {
-        self.differences.is_possible = self.options.metered;
+    fn is_watching(&self) -> bool {
+        matches!(self.stage, Stage::Watch)
     }
 
-    /// The response in flight is compressed.
-    pub fn handle_compressed(&mut self) {
-        self.strategy.server_compresses = true;
-    }
-
-    /// Command: the next snapshot is a consistent read, whatever the options say. No request may be in flight.
-    pub fn require_latest(&mut self) {
-        debug_assert!(self.watchdog.is_none());
-        self.strategy.needs_latest = true;
-        self.start_snapshot();
-    }
-
-    fn back_off(&mut self, now: Duration) {
-        let wait = self.backoff.next_wait(self.rng.f64());
-        self.pause.is_retry = true;
-        if !std::mem::take(&mut self.pause.is_waived) {
-            self.pause.backoff_until = now + wait;
-        }
-    }
-
-    /// Ends the request in flight, if there is one.
-    fn close(&mut self) -> Option<Watchdog> {
-        let watchdog = self.watchdog.take()?;
-        self.outputs.push_back(Output::Close);
-        Some(watchdog)
-    }
-
-    fn watch_over(&mut self, note: impl FnOnce(&mut Watchdog)) {
+    fn with_watchdog(&mut self, note: impl FnOnce(&mut Watchdog)) {
         debug_assert!(self.watchdog.is_some(), "no request is in flight");
-        if let Some(watchdog) = &mut self.watchdog {
-            note(watchdog);
-        }
+        self.watchdog.as_mut().map(note);
     }
 
     fn notify(&mut self, notice: Notice) {
         self.outputs.push_back(Output::Notify(notice));
+    }
+}
+
+impl Stage {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Stream(_) => "streaming list",
+            Self::List(_) => "list",
+            Self::Fetch(_) => "fetch",
+            Self::Check { is_consistent: false } => "check",
+            Self::Check { is_consistent: true } => "consistent check",
+            Self::Watch => "watch",
+        }
     }
 }

@@ -15,11 +15,13 @@ pub(super) struct PageSize {
     target: Duration,
 }
 
-impl PageSize {
-    pub fn new() -> Self {
+impl Default for PageSize {
+    fn default() -> Self {
         Self { fitted: None, target: PAGE_TIME }
     }
+}
 
+impl PageSize {
     pub fn cap(&self, limit: u32) -> u32 {
         self.fitted.map_or(limit, |fitted| fitted.min(limit))
     }

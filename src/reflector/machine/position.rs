@@ -1,10 +1,14 @@
 //! Where in the server's history the receiver is, and so where a watch must resume.
 //!
-//! A watch from a version skips every event of that version. But several events can share one, as when Events expire
-//! together, and a connection can end between them. So while the latest version may be incomplete, the watch resumes
-//! from just before it, and the events that come twice are dropped.
+//! A watch from a version skips every event of that version. There are two reasons to *look back*: to resume from just
+//! before the version, and drop the events that come twice.
+//!
+//! - Several events can share a version, as when Events expire together (kubernetes/kubernetes#110210), and a
+//!   connection can end between them.
+//! - A restored server hands out its versions again. After a reconnection the receiver's last event is the *witness*:
+//!   a server that does not send it again has another history.
 
-use super::repeats::Repeats;
+use super::{repeats::Repeats, watchdog::Outcome};
 use crate::wire::{EventType, Item, compare_versions};
 use std::{cmp::Ordering, time::Duration};
 
@@ -13,113 +17,125 @@ const EARLIER_EVENTS: usize = 32;
 /// A watch that ends properly after this much silence was not in the middle of a version.
 const SETTLING_TIME: Duration = Duration::from_secs(30);
 
-/// Whether all events of the latest version have come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Completeness {
+/// What brought the receiver to its version.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Tail {
+    /// A snapshot or a bookmark, which leaves nothing to look back at.
     #[default]
-    Certain,
-    /// Its one event was no delete, and this server has not been seen to share versions. It is worth one look.
-    Likely,
-    Doubtful,
+    Mark,
+    Event,
+    /// An event that may have siblings still to come: a delete, or any event if the server is known to share versions.
+    OpenEvent,
+}
+
+/// What an event or a bookmark means to the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sighting {
+    New,
+    Repeat,
+    /// The watch has reached the witness's version without the witness.
+    OtherHistory,
 }
 
 #[derive(Default)]
 pub(super) struct Position {
     version: String,
     previous: String,
-    completeness: Completeness,
+    tail: Tail,
     shares_versions: bool,
-    /// Set from a resumption before `version` until the watch has passed it again.
-    is_stepped_back: bool,
-    has_seen_repeat: bool,
-    /// Counts the events that moved the position on or added to its version.
-    events: u64,
+    awaits_witness: bool,
+    /// Set from a resumption before `version` until the watch has passed that version again.
+    pub is_looking_back: bool,
+    /// Whether the watch in flight has brought an event that is no repeat, and the version at which it began.
+    pub has_new_events: bool,
+    began_at: String,
     repeats: Repeats,
 }
-
-/// Two marks are equal if the watch brought nothing new in between, whatever it sent.
-#[derive(Default, PartialEq)]
-pub(super) struct Mark(String, u64);
 
 impl Position {
     pub fn version(&self) -> &str {
         &self.version
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark(self.version.clone(), self.events)
+    pub fn has_advanced(&self) -> bool {
+        self.has_new_events || self.version != self.began_at
     }
 
-    pub fn is_stepped_back(&self) -> bool {
-        self.is_stepped_back
+    pub fn awaits_witness(&self) -> bool {
+        self.awaits_witness
     }
 
-    pub fn may_lack_siblings(&self) -> bool {
-        self.completeness == Completeness::Doubtful
+    /// Whether the receiver has every event of its version.
+    pub fn is_settled(&self) -> bool {
+        self.tail != Tail::OpenEvent
     }
 
     pub fn note_snapshot(&mut self, version: &str) {
-        *self = Self { version: version.to_owned(), shares_versions: self.shares_versions, ..Self::default() };
+        let shares_versions = self.shares_versions;
+        *self = Self { version: version.into(), began_at: version.into(), shares_versions, ..Self::default() };
+    }
+
+    /// The next watch may reach another history.
+    pub fn note_reconnection(&mut self) {
+        self.awaits_witness = self.tail != Tail::Mark && self.version_before().is_some();
     }
 
     /// The version for the next watch.
     pub fn resume(&mut self) -> String {
         self.repeats.rewind();
-        let before = self.version_before().filter(|_| self.completeness != Completeness::Certain);
-        (self.is_stepped_back, self.has_seen_repeat) = (before.is_some(), false);
+        self.has_new_events = false;
+        self.began_at.clone_from(&self.version);
+        let before = self.version_before().filter(|_| self.awaits_witness || !self.is_settled());
+        self.is_looking_back = before.is_some();
         before.unwrap_or_else(|| self.version.clone())
     }
 
     /// The number just below is better than the previous version, which may be long expired.
     fn version_before(&self) -> Option<String> {
         let below = self.version.parse::<u64>().ok().and_then(|number| number.checked_sub(1));
-        Some(below.map_or_else(|| self.previous.clone(), |number| number.to_string()))
-            .filter(|version| is_place(version))
+        let before = below.map_or_else(|| self.previous.clone(), |number| number.to_string());
+        is_place(&before).then_some(before)
     }
 
-    pub fn expects_repeats(&self) -> bool {
-        self.repeats.expects_any()
-    }
-
-    pub fn is_repeat(&mut self, kind: EventType, item: &Item) -> bool {
-        let is_repeat = self.repeats.take(kind, item);
-        self.has_seen_repeat |= is_repeat;
-        is_repeat
-    }
-
-    /// Notes an event that is no repeat.
-    pub fn note_event(&mut self, kind: EventType, item: &Item) {
+    pub fn note_event(&mut self, kind: EventType, item: &Item) -> Sighting {
         let version = item.head.version();
+        if self.repeats.take(kind, item) {
+            self.awaits_witness &= version != self.version;
+            return Sighting::Repeat;
+        }
+        if self.awaits_witness && has_reached(version, &self.version) {
+            return Sighting::OtherHistory;
+        }
         // A watch from no particular version begins with the current objects, in no order.
         if version.is_empty() || (!is_place(&self.version) && kind == EventType::Added) {
-            return;
+            return Sighting::New;
         }
         if version == self.version {
-            if self.completeness == Completeness::Certain {
-                return;
+            if self.tail == Tail::Mark {
+                return Sighting::New;
             }
             self.shares_versions = true;
         } else if self.move_to(version) == Some(Ordering::Less) {
-            return;
+            return Sighting::New;
         }
-        let may_have_siblings = self.shares_versions || kind == EventType::Deleted;
-        self.completeness = if may_have_siblings { Completeness::Doubtful } else { Completeness::Likely };
-        self.events += 1;
+        self.tail = if self.shares_versions || kind == EventType::Deleted { Tail::OpenEvent } else { Tail::Event };
+        self.has_new_events = true;
         self.repeats.note(kind, item);
+        Sighting::New
     }
 
-    /// Returns false if the bookmark is from the stretch that is being read again.
-    pub fn note_bookmark(&mut self, version: &str) -> bool {
-        if version.is_empty() || version == self.version {
-            return true;
+    pub fn note_bookmark(&mut self, version: &str) -> Sighting {
+        let is_behind = compare_versions(version, &self.version).map_or(version == self.previous, Ordering::is_lt);
+        if self.is_looking_back && is_behind {
+            return Sighting::Repeat;
         }
-        if self.is_stepped_back
-            && compare_versions(version, &self.version).map_or(version == self.previous, Ordering::is_lt)
-        {
-            return false;
+        if self.awaits_witness && has_reached(version, &self.version) {
+            return Sighting::OtherHistory;
         }
-        self.move_to(version);
-        true
+        if !version.is_empty() && version != self.version {
+            self.move_to(version);
+        }
+        Sighting::New
     }
 
     /// Returns how the new version compares with the old. Once something new has come, nothing that follows may be
@@ -127,35 +143,28 @@ impl Position {
     fn move_to(&mut self, version: &str) -> Option<Ordering> {
         std::mem::swap(&mut self.version, &mut self.previous);
         version.clone_into(&mut self.version);
-        (self.completeness, self.is_stepped_back, self.has_seen_repeat) = (Completeness::Certain, false, false);
+        self.tail = Tail::Mark;
+        self.is_looking_back = false;
+        self.awaits_witness = false;
         self.repeats.expect_none();
         self.repeats.keep_latest(EARLIER_EVENTS);
         compare_versions(&self.version, &self.previous)
     }
 
-    /// Notes the end of a watch. `clean_after` is the silence before it, if it ended properly and between events.
-    pub fn note_end(&mut self, clean_after: Option<Duration>) {
-        let is_complete = match self.completeness {
-            Completeness::Certain => true,
-            Completeness::Likely => clean_after.is_some() || self.has_seen_repeat,
-            Completeness::Doubtful => clean_after.is_some_and(|silence| silence >= SETTLING_TIME),
-        };
-        if is_complete {
-            self.completeness = Completeness::Certain;
+    pub fn note_watch_end(&mut self, outcome: &Outcome) {
+        // Siblings that are in the history already come without a pause, so a look back needs little silence.
+        let is_complete = outcome.is_idle() && (self.is_looking_back || outcome.silence >= SETTLING_TIME);
+        if is_complete && self.tail == Tail::OpenEvent {
+            self.tail = Tail::Event;
         }
-    }
-
-    /// The version before has expired. Returns whether this one is worth trying, rather than a snapshot.
-    pub fn give_up_looking_back(&mut self) -> bool {
-        let was_only_a_look = self.is_stepped_back && self.completeness == Completeness::Likely;
-        if was_only_a_look {
-            self.completeness = Completeness::Certain;
-        }
-        was_only_a_look
     }
 }
 
 /// Whether a version names a place in the history. The others mean "any" and "the latest".
 pub(super) fn is_place(version: &str) -> bool {
     !matches!(version, "" | "0")
+}
+
+pub(super) fn has_reached(version: &str, goal: &str) -> bool {
+    version == goal || compare_versions(version, goal) == Some(Ordering::Greater)
 }

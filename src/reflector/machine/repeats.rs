@@ -19,7 +19,10 @@ pub(super) struct Repeats {
 
 impl Repeats {
     /// Identity and version are enough on a real server. The sample is for those that give every change one version.
-    fn fingerprint(&self, kind: EventType, Item { head, json, .. }: &Item) -> u64 {
+    fn fingerprint(&self, kind: EventType, item: &Item) -> u64 {
+        let head = &item.head;
+        // How much of an oversized object is kept depends on how it arrived.
+        let json = if item.is_oversized() { &[] } else { &item.json[..] };
         let ends = (&json[..json.len().min(SAMPLE)], &json[json.len().saturating_sub(SAMPLE)..]);
         self.hasher.hash_one((kind as u8, head.key(), head.uid(), head.version(), json.len(), ends))
     }
@@ -38,9 +41,7 @@ impl Repeats {
 
     /// From now on, each item that has been noted may come once more.
     pub fn rewind(&mut self) {
-        for &fingerprint in &self.passed {
-            self.expected.insert(fingerprint, 0);
-        }
+        self.expected.clear();
         for &fingerprint in &self.passed {
             *self.expected.entry(fingerprint).or_default() += 1;
         }
@@ -52,6 +53,9 @@ impl Repeats {
 
     /// Whether the item is one of those that were expected again.
     pub fn take(&mut self, kind: EventType, item: &Item) -> bool {
+        if !self.expects_any() {
+            return false;
+        }
         let fingerprint = self.fingerprint(kind, item);
         let Some(count) = self.expected.get_mut(&fingerprint) else { return false };
         *count -= 1;

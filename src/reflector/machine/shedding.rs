@@ -3,66 +3,63 @@
 //! An HTTP/1 connection keeps its largest read buffer, up to half a megabyte, and the watch goes on to use that
 //! connection for good. So once the watch is quiet it is closed, and opened again on another.
 
-use super::{Machine, position::is_place, watching::QUIET_TIME};
+use super::verdict::{Next, Verdict};
 use std::time::Duration;
 
 /// A server keeps at least 75 s of history, so a version that was current this long ago can surely be watched from.
 const FRESH_TIME: Duration = Duration::from_secs(30);
 /// The extra request stays out of the burst of a start or a relist, and a program that is soon done never makes it.
 const DELAY: Duration = Duration::from_secs(15);
+const QUIET_TIME: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Step {
+    #[default]
+    Needless,
+    Wanted,
+    /// The watch in flight follows a shedding.
+    OnTrial,
+    /// Shedding has cost a relist once, and is not worth another.
+    GivenUp,
+}
 
 #[derive(Default)]
 pub(super) struct Shedding {
-    is_wanted: bool,
-    /// The receiver's version was the server's at this time, or later.
-    fresh_at: Duration,
-    /// The watch went quiet on a version that may have expired. The next bookmark gives a fresh one.
-    awaits_bookmark: bool,
-    /// The watch in flight follows a shedding.
-    is_on_trial: bool,
-    /// It has cost a relist once, and is not worth another.
-    is_given_up: bool,
+    step: Step,
+    /// The receiver's version was the server's at this time, or later. If `None`, the next bookmark tells.
+    fresh_at: Option<Duration>,
 }
 
 impl Shedding {
-    /// A snapshot that need not be the latest may come from a cache that lags.
-    pub fn note_snapshot_start(&mut self, is_latest: bool, now: Duration) {
-        *self = Self { fresh_at: now, awaits_bookmark: !is_latest, is_given_up: self.is_given_up, ..Self::default() };
+    /// A snapshot that is no consistent read may come from a cache that lags.
+    pub fn note_snapshot_request(&mut self, is_consistent: bool, now: Duration) {
+        self.fresh_at = is_consistent.then_some(now);
+    }
+
+    pub fn note_large_response(&mut self) {
+        if self.step != Step::GivenUp {
+            self.step = Step::Wanted;
+        }
     }
 
     pub fn note_bookmark(&mut self, now: Duration) {
-        if std::mem::take(&mut self.awaits_bookmark) {
-            self.fresh_at = now;
-        }
+        self.fresh_at.get_or_insert(now);
     }
 
     pub fn note_watch_end(&mut self, was_expired: bool) {
-        self.is_given_up |= std::mem::take(&mut self.is_on_trial) && was_expired;
-    }
-}
-
-impl Machine {
-    /// The response in flight is large enough to have grown its connection's buffer.
-    pub fn handle_large_response(&mut self) {
-        self.shedding.is_wanted |= !self.is_watching() && !self.shedding.is_given_up;
-    }
-
-    pub(super) fn shed_at(&self) -> Option<Duration> {
-        let Shedding { is_wanted: true, awaits_bookmark: false, .. } = self.shedding else { return None };
-        let is_settled = self.is_watching()
-            && self.watches.recovery.is_none()
-            && is_place(self.position.version())
-            && !self.watches.list_had_no_version;
-        let quiet_at = self.watchdog.as_ref().filter(|_| is_settled)?.quiet_since()? + QUIET_TIME;
-        Some(quiet_at.max(self.shedding.fresh_at + DELAY))
-    }
-
-    pub(super) fn shed(&mut self, now: Duration) {
-        if now > self.shedding.fresh_at + FRESH_TIME {
-            self.shedding.awaits_bookmark = true;
-            return;
+        if self.step == Step::OnTrial {
+            self.step = if was_expired { Step::GivenUp } else { Step::Needless };
         }
-        (self.shedding.is_wanted, self.shedding.is_on_trial) = (false, true);
-        self.close();
+    }
+
+    pub fn due_at(&self, quiet_since: Duration) -> Option<Duration> {
+        (self.step == Step::Wanted).then_some((quiet_since + QUIET_TIME).max(self.fresh_at? + DELAY))
+    }
+
+    pub fn judge(&mut self, now: Duration) -> Option<Verdict> {
+        self.fresh_at = self.fresh_at.filter(|&at| now <= at + FRESH_TIME);
+        self.fresh_at?;
+        self.step = Step::OnTrial;
+        Some(Next::Watch.because("the connection's buffer has grown large"))
     }
 }

@@ -1,10 +1,12 @@
 //! The machine alone, on scripts. Each is what the server does, and is held to what the machine then asks and says.
 
-use super::{Inheritance, Machine, Output, Witness};
+mod parts;
+
+use super::{Inheritance, Machine, Output};
 use crate::{
     error::{Error, ErrorKind},
     reflector::{
-        WatchOptions,
+        Location, WatchOptions,
         ending::{Class, Ending},
         failure::Cause,
         receiver::Notice,
@@ -20,17 +22,22 @@ enum Act {
     /// This many objects of a snapshot, over this many seconds.
     Objects(u32, u64),
     Event(EventType, &'static str),
+    /// The last event once more.
+    Again,
     Marker(&'static str),
     /// The end of a page: its version and token.
     End(&'static str, &'static str),
     Fail(Ending),
     Status(Class),
+    TestRefused(Class),
     /// The start of a value, and no more.
     Fragment,
     /// Nothing comes for this many seconds, or until the machine gives up.
     Silence(u64),
     /// The receiver is busy for this many seconds.
     Busy(u64),
+    /// The wall clock jumps by this many seconds.
+    Suspend(u64),
     /// The response has grown its connection's buffer.
     Large,
     RetryNow,
@@ -44,9 +51,27 @@ struct Run {
     log: Vec<String>,
     in_flight: bool,
     objects: u32,
+    last_event: (EventType, &'static str),
+    is_current: bool,
 }
 
 impl Run {
+    fn new(options: WatchOptions, is_cache: bool) -> Self {
+        fastrand::seed(1);
+        let mut machine = Machine::new(options, &Location::parse("/api/v1/nodes"), Some(false), String::new());
+        if is_cache {
+            machine.serve_cache(true);
+        }
+        let (now, log, last_event) = (Duration::ZERO, Vec::new(), (EventType::Added, ""));
+        Self { machine, now, log, in_flight: false, objects: 0, last_event, is_current: !is_cache }
+    }
+
+    fn note_current(&mut self, is_current: bool) {
+        if is_current && !std::mem::replace(&mut self.is_current, true) {
+            self.log.push("CURRENT".into());
+        }
+    }
+
     /// Takes the outputs, and then waits for the next request unless one is in flight.
     fn settle(&mut self, next: Option<&Act>) {
         loop {
@@ -54,12 +79,12 @@ impl Run {
             if self.in_flight || matches!(next, Some(RetryNow)) {
                 return;
             }
-            let at = self.machine.poll_timeout().unwrap().max(self.now);
+            let at = self.machine.poll_timeout().max(self.now);
             if at > self.now {
                 self.log.push("wait".into());
             }
             self.now = at;
-            self.machine.handle_timeout(at);
+            self.machine.handle_timeout(at, Duration::ZERO);
         }
     }
 
@@ -67,31 +92,44 @@ impl Run {
         while let Some(output) = self.machine.poll_output() {
             let at = |version: &str| if version.is_empty() { String::new() } else { format!("@{version}") };
             self.in_flight = matches!(output, Output::Send(_)) || (self.in_flight && !matches!(output, Output::Close));
-            self.log.push(match output {
-                Output::Send(Request::Stream { version, .. }) => format!("stream{}", at(&version)),
-                Output::Send(Request::Watch { version, .. }) => format!("watch{}", at(&version)),
-                Output::Send(Request::List { version, limit, token, .. }) => {
-                    format!("list{}/{limit}{token}", at(&version))
+            self.is_current &= self.machine.evidence.is_current();
+            let mut is_current = false;
+            self.log.extend(match output {
+                Output::Send(Request::Stream { .. }) => Some("stream".into()),
+                Output::Send(Request::Watch { version, timeout }) => {
+                    Some(format!("{}{}", if timeout.as_secs() < 100 { "brief" } else { "watch" }, at(&version)))
                 }
-                Output::Send(Request::CurrentVersion { is_consistent }) => {
-                    ["check", "recheck"][is_consistent as usize].into()
+                Output::Send(Request::List { version, limit, token, is_metadata }) => {
+                    Some(format!("{}{}/{limit}{token}", if is_metadata { "metadata" } else { "list" }, at(&version)))
                 }
-                Output::TestStreaming => "test".into(),
-                Output::Notify(Notice::SnapshotEnd { .. }) => "SYNCED".into(),
-                Output::Notify(Notice::Slow(_)) => "SLOW".into(),
-                Output::Notify(Notice::Failed(failure)) => if failure.is_routine { "ROUTINE" } else { "ERROR" }.into(),
-                Output::Fetch(requests) => format!("fetch*{}", requests.len()),
-                Output::Send(Request::Object { .. }) | Output::Close | Output::Count(_) | Output::Notify(_) => continue,
+                Output::Send(Request::Check { is_consistent, .. }) => {
+                    Some(if is_consistent { "recheck" } else { "check" }.into())
+                }
+                Output::TestStreaming => Some("test".into()),
+                Output::Notify(Notice::SnapshotEnd { is_current: is_end_current, .. }) => {
+                    is_current = is_end_current;
+                    Some("SYNCED".into())
+                }
+                Output::Notify(Notice::Current) => {
+                    is_current = true;
+                    None
+                }
+                Output::Notify(Notice::Slow(_)) => Some("SLOW".into()),
+                Output::Notify(Notice::Failed(failure)) => {
+                    Some(if failure.is_routine { "ROUTINE" } else { "ERROR" }.into())
+                }
+                _ => None,
             });
+            self.note_current(is_current);
         }
     }
 
     fn wait_for(&mut self, time: Duration) {
         let (since, until) = (self.now, self.now + time);
         self.machine.handle_wait(since);
-        while let Some(at) = self.machine.poll_timeout().filter(|&at| self.in_flight && at <= until) {
+        while let Some(at) = Some(self.machine.poll_timeout()).filter(|&at| self.in_flight && at <= until) {
             self.now = at.max(self.now);
-            self.machine.handle_timeout(self.now);
+            self.machine.handle_timeout(self.now, Duration::ZERO);
             self.take_outputs();
         }
         if self.in_flight {
@@ -101,8 +139,9 @@ impl Run {
         }
     }
 
-    fn object(&mut self, kind: EventType, version: &str) {
+    fn object(&mut self, kind: EventType, version: &'static str) {
         self.objects += 1;
+        self.last_event = (kind, version);
         let item =
             Item { head: Head::new("", &self.objects.to_string(), "", version), json: "{}".into(), past_limit: None };
         self.machine.handle_bytes(self.now);
@@ -112,12 +151,17 @@ impl Run {
     fn act(&mut self, act: Act) {
         let now = self.now;
         match act {
-            Headers => self.machine.handle_headers(now),
+            Headers => self.machine.handle_headers(false, now),
             Objects(count, seconds) => (0..count).for_each(|_| {
                 self.wait_for(Duration::from_secs(seconds) / count);
                 self.object(EventType::Added, "1");
             }),
             Event(kind, version) => self.object(kind, version),
+            Again => {
+                self.objects -= 1;
+                self.object(self.last_event.0, self.last_event.1);
+            }
+            Suspend(seconds) => self.machine.handle_timeout(now, Duration::from_secs(seconds)),
             Marker(version) => {
                 self.machine.handle_bytes(now);
                 self.machine.handle_bookmark(version.into(), true, now);
@@ -127,6 +171,10 @@ impl Run {
             }
             Fail(ending) => self.machine.handle_end((ending, Cause::Own(Error::new(ErrorKind::Protocol, ""))), now),
             Status(class) => self.act(Fail(Ending::Status { class, in_body: false, retry_after: Duration::ZERO })),
+            TestRefused(class) => {
+                let refusal = Ending::Status { class, in_body: false, retry_after: Duration::ZERO };
+                self.machine.handle_streaming_test(Some(refusal), now);
+            }
             Fragment => self.machine.handle_drained(100),
             Silence(seconds) => self.wait_for(Duration::from_secs(seconds)),
             Busy(seconds) => {
@@ -143,10 +191,14 @@ impl Run {
 /// Plays `start`, and then holds what follows each script to its log. Watches last 100 s.
 #[track_caller]
 fn check(options: WatchOptions, start: &[Act], cases: &[(&[Act], &str)]) {
+    check_for(false, options, start, cases);
+}
+
+#[track_caller]
+fn check_for(is_cache: bool, options: WatchOptions, start: &[Act], cases: &[(&[Act], &str)]) {
+    let mut differences = Vec::new();
     for (script, expected) in cases {
-        let options = options.clone().watch_timeout(Duration::from_secs(100));
-        let machine = Machine::new(options, false, fastrand::Rng::with_seed(1));
-        let mut run = Run { machine, now: Duration::ZERO, log: Vec::new(), in_flight: false, objects: 0 };
+        let mut run = Run::new(options.clone().watch_timeout(Duration::from_secs(100)), is_cache);
         for (position, act) in start.iter().chain(*script).enumerate() {
             run.settle(Some(act));
             if position == start.len() {
@@ -155,8 +207,9 @@ fn check(options: WatchOptions, start: &[Act], cases: &[(&[Act], &str)]) {
             run.act(*act);
         }
         run.settle(None);
-        assert_eq!(run.log.join(" "), *expected);
+        differences.extend(Some((run.log.join(" "), expected)).filter(|(log, expected)| log != *expected));
     }
+    assert!(differences.is_empty(), "found, and expected: {differences:?}");
 }
 
 const CUT: Act = Fail(Ending::Cut);
@@ -173,10 +226,12 @@ fn lists() -> WatchOptions {
 fn what_follows_a_first_streaming_list() {
     #[rustfmt::skip]
     check(WatchOptions::new(), &[], &[
-        (&[Headers, Marker("7"), Silence(10), CLOSE], "SYNCED watch@7"),
+        (&[Headers, Marker("7"), Silence(10), CLOSE], "SYNCED check"),
         (&[Status(Class::Rejected)], "list/500"),
         (&[Status(Class::Throttled)], "ERROR wait stream"),
-        (&[FOR_EVER], "(5s) list/500"),
+        (&[FOR_EVER], "test SLOW (20s) list/500"),
+        (&[Silence(3), TestRefused(Class::Rejected), FOR_EVER], "test (2s) list/500"),
+        (&[Silence(15), TestRefused(Class::Throttled), Silence(3), Status(Class::Throttled), FOR_EVER], "test ERROR wait stream SLOW (20s) list/500"),
         (&[Headers, FOR_EVER], "(2.5s) list/500"),
         (&[Headers, Fragment, FOR_EVER], "test (5s) list/500"),
         (&[Headers, Event(EventType::Deleted, "3")], "list/500"),
@@ -208,17 +263,18 @@ fn what_follows_a_page() {
 fn what_follows_a_watch() {
     #[rustfmt::skip]
     check(WatchOptions::new(), WATCHING, &[
-        (&[CLOSE], "watch@7"),
+        (&[Silence(90), CLOSE], "watch@7"),
+        (&[CLOSE], "check"),
         (&[CUT, Headers, End("7", "")], "ROUTINE check watch@7"),
         (&[FOR_EVER], "ROUTINE (95s) check"),
-        (&[CLOSE, FOR_EVER], "watch@7 SLOW ERROR (130s) wait check"),
-        (&[CLOSE, Headers, Fragment, FOR_EVER], "watch@7 SLOW ROUTINE (105s) check"),
-        (&[Event(EventType::Modified, "9"), CLOSE], "watch@9"),
-        (&[Event(EventType::Deleted, "9"), CLOSE], "watch@8"),
-        (&[Event(EventType::Deleted, "opaque"), CLOSE], "watch@7"),
-        (&[Status(Class::Expired)], "ERROR wait stream@7"),
+        (&[Silence(90), CLOSE, FOR_EVER], "watch@7 SLOW ERROR (130s) wait check"),
+        (&[Silence(90), CLOSE, Headers, Fragment, FOR_EVER], "watch@7 SLOW ROUTINE (105s) check"),
+        (&[Silence(90), Event(EventType::Modified, "9"), CLOSE], "watch@9"),
+        (&[Silence(90), Event(EventType::Deleted, "9"), CLOSE], "watch@8"),
+        (&[Silence(90), Event(EventType::Deleted, "opaque"), CLOSE], "watch@7"),
+        (&[Status(Class::Expired)], "ERROR wait stream"),
         (&[Status(Class::Unavailable)], "ERROR wait check"),
-        (&[Status(Class::Unauthorized)], "ERROR wait watch@7"),
+        (&[Status(Class::Unauthorized)], "ERROR wait check"),
         (&[Relist], "wait stream"),
     ]);
 }
@@ -229,11 +285,11 @@ fn what_follows_a_check() {
     #[rustfmt::skip]
     check(WatchOptions::new(), &[WATCHING, &[CUT]].concat(), &[
         (&[Headers, End("5", ""), Headers, End("8", "")], "recheck watch@7"),
-        (&[&BEHIND[..], &[Headers, Marker("5")]].concat(), "recheck stream ERROR SYNCED"),
-        (&[&BEHIND[..], &[Headers, Marker("7")]].concat(), "recheck stream SYNCED"),
+        (&[&BEHIND[..], &[Headers, Marker("5")]].concat(), "recheck SLOW stream ERROR SYNCED"),
+        (&[&BEHIND[..], &[Headers, Marker("7")]].concat(), "recheck SLOW stream SYNCED"),
         (&[Status(Class::Rejected)], "watch@7"),
         (&[Status(Class::Forbidden)], "ERROR wait stream"),
-        (&[REFUSE, Headers, End("9", ""), Status(Class::Expired)], "ERROR wait check watch@7 ROUTINE wait stream@7"),
+        (&[REFUSE, Headers, End("9", ""), Status(Class::Expired)], "ERROR wait check watch@7 ROUTINE wait stream"),
         (&[REFUSE, RetryNow], "ERROR check"),
         (&[Silence(1), RetryNow, REFUSE], "ERROR check"),
         (&[REFUSE, Silence(4), RetryNow], "ERROR wait check check"),
@@ -250,31 +306,79 @@ fn what_follows_a_large_snapshot() {
         (&[Marker("7"), Fragment, Silence(20)], "SYNCED"),
         (&[Marker("0"), Silence(20)], "SYNCED"),
         (&[Objects(40, 40), Marker("7"), Silence(20), Marker("8"), Silence(20)], "test SYNCED (15s) watch@8"),
-        (&[&[Marker("7"), Silence(20), Status(Class::Expired)], AGAIN].concat(), "SYNCED (15s) watch@7 ERROR wait stream@7 SYNCED"),
+        (&[&[Marker("7"), Silence(20), Status(Class::Expired)], AGAIN].concat(), "SYNCED (15s) watch@7 ERROR wait stream SYNCED"),
+    ]);
+}
+
+#[test]
+fn what_a_watch_must_repeat_after_a_reconnection() {
+    let start = [WATCHING, &[Event(EventType::Modified, "9"), CUT, Headers, End("12", ""), Headers]].concat();
+    #[rustfmt::skip]
+    check(WatchOptions::new(), &start, &[
+        (&[Again, Event(EventType::Added, "10"), Silence(100), CLOSE], "watch@10"),
+        (&[Event(EventType::Modified, "9")], "ERROR stream"),
+        (&[Event(EventType::Modified, "10")], "ERROR stream"),
+        (&[Marker("12")], "ERROR stream"),
+        (&[Silence(100), CLOSE], "ERROR stream"),
+        (&[Silence(10), CUT, Headers, End("12", "")], "ROUTINE check watch@8"),
+    ]);
+}
+
+#[test]
+fn what_makes_a_cache_current_at_its_start() {
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new(), &[Headers], &[
+        (&[Marker("7")], "SYNCED CURRENT"),
+        (&[Objects(40, 40), Marker("7"), Headers, End("7", ""), Headers, Marker("7")], "test SLOW SYNCED check brief@7 CURRENT"),
+    ]);
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new().any_version(true), &[Headers], &[
+        (&[Marker("7"), Headers, Silence(1), CLOSE], "SYNCED brief@7 CURRENT watch@7"),
+    ]);
+}
+
+#[test]
+fn what_makes_a_cache_current_after_an_outage() {
+    const CHANGE: Act = Event(EventType::Modified, "9");
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new(), &[WATCHING, &[CUT, Headers, End("9", ""), Headers]].concat(), &[
+        (&[Silence(2)], ""),
+        (&[Marker("8")], ""),
+        (&[Marker("9")], "CURRENT"),
+        (&[CHANGE], ""),
+        (&[CHANGE, Silence(3), CLOSE], "CURRENT watch@9"),
+        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, CHANGE], "recheck watch@7 CURRENT"),
+        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, Silence(100), CLOSE], "recheck watch@7 CURRENT watch@7"),
+    ]);
+}
+
+#[test]
+fn what_follows_a_suspension() {
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new(), WATCHING, &[
+        (&[Suspend(9)], ""),
+        (&[Suspend(600), Headers, End("7", ""), Headers, Marker("7")], "ROUTINE check brief@7 CURRENT"),
+        (&[Suspend(86_400), Headers, End("7", "")], "ROUTINE check stream"),
     ]);
 }
 
 #[test]
 fn what_a_restart_from_a_file_begins_with() {
     let hours = |hours: u64| Duration::from_secs(hours * 3600);
-    // The age of the last whole list, whether the server has no cache of the resource, and the requests.
+    // The age of the last whole list, the period of relists, and the first request.
     let cases = [
-        (Some(23), false, "check"),
-        (Some(24), false, "list/500"),
-        (None, false, "list/500"),
-        (Some(23), true, "list/500"),
+        (Some(23), Some(24), "metadata/500"),
+        (Some(24), Some(24), "list/500"),
+        (Some(5 * 24), None, "metadata/500"),
+        (Some(6 * 24), None, "list/500"),
+        (None, None, "list/500"),
+        (None, Some(0), "metadata/500"),
     ];
-    for (age, is_uncached, expected) in cases {
-        let options = WatchOptions::new().metered(true).relist_every(hours(24));
-        let mut machine = Machine::new(options, is_uncached, fastrand::Rng::with_seed(1));
-        let resume_at = Some(("7".into(), Witness { version: "7".into(), uid: "u".into() }));
-        machine.inherit(Inheritance {
-            objects: 1,
-            sizes: Default::default(),
-            whole_list_age: age.map(hours),
-            resume_at,
-        });
-        let mut run = Run { machine, now: Duration::ZERO, log: Vec::new(), in_flight: false, objects: 0 };
+    for (age, period, expected) in cases {
+        let options = period.map(hours).into_iter().fold(WatchOptions::new().metered(true), WatchOptions::relist_every);
+        let (mut run, whole_list_age) = (Run::new(options, true), age.map(hours));
+        let inheritance = Inheritance { version: "7".into(), objects: 1000, sizes: Default::default(), whole_list_age };
+        run.machine.inherit(Some(inheritance));
         run.settle(None);
         assert_eq!(run.log.join(" "), expected);
     }

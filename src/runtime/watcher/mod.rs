@@ -1,5 +1,6 @@
 //! Streams of the changes to a collection, with no cache.
 
+mod deferrals;
 mod log;
 mod reader;
 mod refusals;
@@ -40,6 +41,7 @@ pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(121);
 /// No error item ends the stream. The next poll tries again, at once unless the server sent `Retry-After`, so add a
 /// [backoff](super::WatchStreamExt::default_backoff). Good items reset that backoff, so if snapshots keep ending in an
 /// error the stream also waits by itself, for up to a minute. A lost connection that the next one mends is no error.
+/// Nor are 429, 503 and 504, for as long as kube's default client would retry them: eight minutes or more.
 /// Each failure is logged too: a missing permission as a warning, and most others for debugging.
 ///
 /// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.

@@ -1,12 +1,12 @@
 //! Turns the steps of the reflector into kube-runtime's events and errors.
 
 use super::{
-    Config, Error, Event, InitialListStrategy, ListSemantic, Reader, Result, log, refusals::Refusals,
-    relapses::Relapses,
+    Config, Error, Event, InitialListStrategy, ListSemantic, Reader, Result, deferrals::Deferrals, log,
+    refusals::Refusals, relapses::Relapses,
 };
 use crate::{
     error::ErrorKind,
-    reflector::{Cause, Driver, During, Failure, Notice, Source, Step, WatchOptions},
+    reflector::{Cause, Driver, During, Failure, Notice, Relists, Source, Step, WatchOptions},
     runtime::handover,
     wire::{Head, Item},
 };
@@ -23,6 +23,7 @@ pub(super) struct Watch<R> {
     /// The caller may have a version of any object, from an earlier snapshot.
     has_synced: bool,
     relapses: Relapses,
+    deferrals: Deferrals,
     phase: Phase,
     /// The snapshot in progress may be a streaming list, and nothing has been said to be wrong with it.
     is_streaming_well: bool,
@@ -42,7 +43,7 @@ enum Phase {
 
 impl<R: Reader> Watch<R> {
     pub fn new(source: Source, options: WatchOptions, reader: R) -> Self {
-        let wants_streaming = options.streaming;
+        let wants_streaming = options.streaming == Some(true);
         let driver = Driver::new(source, options);
         let (subject, refusals) = (driver.describe(), Refusals::new(driver.describe()));
         let (relapses, phase) = (Relapses::default(), Phase::Unstarted);
@@ -54,6 +55,7 @@ impl<R: Reader> Watch<R> {
             left_out: Arc::default(),
             has_synced: false,
             relapses,
+            deferrals: Deferrals::default(),
             phase,
             is_streaming_well: false,
             wants_streaming,
@@ -109,6 +111,7 @@ impl<R: Reader> Watch<R> {
         match step {
             Step::Staged(item, Ok(object)) => {
                 self.phase = Phase::Listing;
+                self.deferrals = Deferrals::default();
                 self.relapses.note_listed();
                 return Some(Ok(Event::InitApply(self.accept(object, &item))));
             }
@@ -149,6 +152,7 @@ impl<R: Reader> Watch<R> {
     fn take_notice(&mut self, notice: Notice) -> Option<Result<Event<R::Object>>> {
         match notice {
             Notice::SnapshotStart => {
+                self.deferrals = Deferrals::default();
                 self.refusals.clear();
                 self.forget_left_out();
                 let phase = std::mem::replace(&mut self.phase, Phase::Announced);
@@ -157,7 +161,7 @@ impl<R: Reader> Watch<R> {
                 }
                 return (phase != Phase::Announced).then_some(Ok(Event::Init));
             }
-            Notice::SnapshotEnd { version } => {
+            Notice::SnapshotEnd { version, .. } => {
                 self.reader.note_snapshot(version);
                 self.phase = Phase::Listed;
                 self.relapses.note_listed();
@@ -166,7 +170,8 @@ impl<R: Reader> Watch<R> {
             Notice::Slow(error) => {
                 tracing::debug!(error = %error.within(&self.subject), "the watcher's request is slow")
             }
-            Notice::Bookmark { .. } | Notice::Watching | Notice::Moving => {}
+            Notice::Current => self.deferrals = Deferrals::default(),
+            Notice::Bookmark { .. } => {}
         }
         None
     }
@@ -174,7 +179,7 @@ impl<R: Reader> Watch<R> {
     /// The error item, unless the next request mends the failure.
     fn fail(&mut self, failure: Failure) -> Option<Error> {
         self.is_streaming_well = false;
-        let is_routine = failure.is_routine;
+        let is_routine = self.deferrals.hides(&failure) || failure.is_routine;
         let error = kube_error(failure, &self.subject);
         log::failure(&error, &self.subject);
         if !is_routine && !self.relapses.note_failure() {
@@ -198,12 +203,14 @@ pub(in crate::runtime) fn options(config: Config) -> WatchOptions {
     WatchOptions {
         labels: config.label_selector.unwrap_or_default(),
         fields: config.field_selector.unwrap_or_default(),
-        streaming: config.initial_list_strategy == InitialListStrategy::StreamingList,
+        streaming: Some(config.initial_list_strategy == InitialListStrategy::StreamingList),
         page_size: Some(config.page_size.unwrap_or(0)),
         any_version: config.list_semantic == ListSemantic::Any,
         always_latest: config.list_semantic == ListSemantic::MostRecent,
         bookmarks: config.bookmarks,
         watch_timeout: config.timeout.filter(|&seconds| seconds > 0).map(|seconds| Duration::from_secs(seconds.into())),
+        // A relist shows in the stream.
+        relists: Relists::Never,
         ..WatchOptions::default()
     }
 }

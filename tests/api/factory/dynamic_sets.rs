@@ -73,7 +73,7 @@ async fn a_member_stays_until_its_last_hold_goes_and_then_gives_deletes() {
     assert_eq!(taken(&mut events).await, ["delete b/2"]);
     drop(named);
     assert!(taken(&mut events).await.is_empty() && set.get("a/1").is_err());
-    assert_eq!((server.open_watches(), server.request_count()), (0, 2));
+    assert_eq!((server.open_watches(), server.request_count()), (0, 4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -117,10 +117,13 @@ async fn members_that_could_have_the_same_object_are_refused_and_nothing_is_sent
         let (server, _factory, set) = scene(&[]);
         let _first = set.hold(first).unwrap();
         let members = set.informers().len();
+        sleep(SECOND).await;
+        server.take_requests();
         let error = set.hold(second).unwrap_err();
         assert!(error.to_string().ends_with("needs a set of its own"), "{error}");
         sleep(SECOND).await;
-        assert_eq!((set.informers().len(), server.request_count() as usize), (members, members));
+        assert!(server.requests().is_empty());
+        assert_eq!((set.informers().len(), server.open_watches()), (members, members));
     }
     let (_server, _factory, set) = scene(&[]);
     for bad in [one("a/"), one("a/b/c")] {
@@ -167,7 +170,7 @@ async fn an_informer_that_others_share_goes_on_after_it_has_left() {
     drop(hold);
     put_map(&server, "b/2", "web");
     assert_eq!(taken(&mut events).await, ["tombstone b/1"]);
-    assert_eq!((other_set.list().unwrap().len(), server.open_watches(), server.request_count()), (2, 2, 2));
+    assert_eq!((other_set.list().unwrap().len(), server.open_watches(), server.request_count()), (2, 2, 4));
     drop(other_hold);
     sleep(SECOND).await;
     assert_eq!((plain.health().state, server.open_watches()), (State::Current, 1));
@@ -298,7 +301,7 @@ async fn holds_follow_the_objects_that_name_them() {
     server.delete::<Pod>(Some("a"), "y").unwrap();
     put_pod(&server, "x", "a/2 a/3");
     assert_eq!(taken(&mut events).await, ["tombstone a/1", "add a/3"]);
-    assert_eq!(server.requests().iter().filter(|request| request.kind == RequestKind::StreamingList).count(), 4);
+    assert_eq!(server.requests().iter().filter(|request| request.kind == RequestKind::List).count(), 3);
 
     put_pod(&server, "x", "a");
     sleep(SECOND).await;

@@ -8,7 +8,8 @@ fn sent(server: &ApiServer, parameter: &str) -> Vec<String> {
     let describe = |request: &kube_informer::testing::LoggedRequest| {
         format!("{} {}", request.path.trim_start_matches("/api/v1/"), request.param(parameter).unwrap_or("-"))
     };
-    let mut sent: Vec<_> = server.requests().iter().map(describe).collect();
+    let mut sent: Vec<_> =
+        server.requests().iter().filter(|request| request.param("watch").is_some()).map(describe).collect();
     sent.sort();
     sent
 }
@@ -32,6 +33,7 @@ async fn each_setting_comes_from_the_most_specific_layer_that_sets_it() {
     let request = Collection::<ConfigMap>::new().namespaces(["a"]).configure(|maps| maps.labels("from=request"));
     _ = factory.informer_for(&request).unwrap();
     start(&factory).await;
+    sleep(SECOND).await;
     let labels = [
         "namespaces/a/configmaps from=kind-a",
         "namespaces/a/configmaps from=request",
@@ -145,7 +147,7 @@ async fn a_set_with_its_listener_and_handler_has_synced_when_its_slowest_namespa
     let (server, calls) = (crate::seeded::server(), Log::default());
     put_map(&server, "a/1", "web");
     put_map(&server, "b/1", "web");
-    server.inject(Fault::none().delayed(10 * SECOND).on(RequestKind::StreamingList));
+    server.inject(Fault::none().delayed(10 * SECOND).on(RequestKind::List));
     let factory = InformerFactory::new(server.client());
     let set = factory.informer_set(&Collection::<ConfigMap>::new().namespaces(["a", "b"])).unwrap();
     let describe = |event: Event<ConfigMap>| event.object().map_or(format!("{event:?}"), |map| map.key().to_owned());

@@ -44,7 +44,7 @@ async fn without_the_setting_nothing_is_compressed_and_the_bytes_are_counted_too
     assert!(site.server.requests().iter().all(|request| request.header("accept-encoding") != Some("gzip")));
     assert!(informer.stats().received_bytes > informer.stats().json_bytes as u64);
     site.outage(|_| ()).await;
-    assert_eq!(snapshots(&informer), [2, 0, 0]);
+    assert_eq!(snapshots(&informer), [2, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +87,7 @@ async fn a_cut_costs_one_page() {
     site.server.inject(Fault::after_bytes(900, BodyEnd::Cut).on(RequestKind::ContinuedList));
     let informer = site.start(site.builder().watch(|watch| watch.page_size(50))).await;
     site.assert_mirrored_by(&informer);
-    assert_eq!(site.requests(), "list*3 watch");
+    assert_eq!(site.requests(), "list*3 check watch*2");
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,7 +106,7 @@ async fn the_metrics_show_the_bytes_and_the_snapshots() {
     sleep(MINUTE).await;
     site.outage(|_| ()).await;
     let labels = [("name", "app"), ("group", ""), ("version", "v1"), ("resource", "configmaps")];
-    let counts = ["received_bytes", "whole_snapshots", "difference_snapshots", "resumed_snapshots"]
+    let counts = ["received_bytes", "whole_snapshots", "difference_snapshots"]
         .map(|name| recorder.counter(&format!("informer_{name}_total"), &labels));
-    assert_eq!(counts, [informer.stats().received_bytes, 1, 1, 0]);
+    assert_eq!(counts, [informer.stats().received_bytes, 1, 1]);
 }

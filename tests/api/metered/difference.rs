@@ -22,7 +22,7 @@ async fn only_changed_objects_are_fetched_and_listeners_get_exactly_the_differen
         changes(&mut listener);
         site.outage(some_changes).await;
         site.assert_mirrored_by(&informer);
-        assert_eq!((site.requests(), snapshots(&informer)), ("metadata fetch*5 watch".into(), [1, 1, 0]));
+        assert_eq!((site.requests(), snapshots(&informer)), ("metadata fetch*5 watch".into(), [1, 1]));
         assert_eq!(changes(&mut listener), ["added n3", "added odd,name=x", "deleted n2", "deleted n3", "updated n1"]);
     }
 }
@@ -46,7 +46,7 @@ async fn fetches_go_four_at_a_time_at_the_version_of_the_list_and_become_visible
     );
     sleep(2 * MINUTE).await;
     site.assert_mirrored_by(&informer);
-    assert_eq!(snapshots(&informer), [1, 1, 0]);
+    assert_eq!(snapshots(&informer), [1, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,7 +69,7 @@ async fn selectors_shards_pruning_and_keys_give_what_a_whole_list_does() {
         };
         assert!(fresh.store().len() > 20, "{:?}", site.take_errors());
         assert!(contents(&informer) == contents(&fresh));
-        assert_eq!(snapshots(&informer), [1, 1, 0]);
+        assert_eq!(snapshots(&informer), [1, 1]);
     }
 }
 
@@ -82,11 +82,11 @@ async fn a_whole_list_is_taken_where_that_is_cheaper() {
     assert_eq!(site.requests(), "metadata list watch");
 
     site.outage(some_changes).await;
-    assert_eq!(snapshots(&informer), [2, 1, 0], "the next time it is tried again");
+    assert_eq!(snapshots(&informer), [2, 1], "the next time it is tried again");
 
     let few = site.start(site.builder().fields("metadata.name=n50")).await;
     site.outage(|_| ()).await;
-    assert_eq!(snapshots(&few), [2, 0, 0]);
+    assert_eq!(snapshots(&few), [2, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -137,7 +137,7 @@ async fn a_fetch_that_fails_in_passing_costs_only_itself() {
         site.outage(some_changes).await;
         sleep(MINUTE).await;
         site.assert_mirrored_by(&informer);
-        assert_eq!(snapshots(&informer), [1, 1, 0]);
+        assert_eq!(snapshots(&informer), [1, 1]);
         assert_eq!(site.server.requests().iter().filter(|request| word_for(request) == "metadata").count(), 1);
     }
 }
@@ -160,7 +160,7 @@ async fn a_refused_object_stays_stale_through_a_difference() {
     sleep(MINUTE).await;
     site.outage(|_| ()).await;
     assert_eq!(informer.health().stale.keys().collect::<Vec<_>>(), ["ns/n1"]);
-    assert_eq!((informer.store().len(), snapshots(&informer)), (OBJECTS, [1, 1, 0]));
+    assert_eq!((informer.store().len(), snapshots(&informer)), (OBJECTS, [1, 1]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,7 +170,7 @@ async fn a_periodic_relist_is_whole_and_differences_do_not_put_it_off() {
     for _ in 0..4 {
         site.outage(|_| ()).await;
     }
-    assert_eq!(snapshots(&informer), [2, 4, 0]);
+    assert_eq!(snapshots(&informer), [2, 4]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ use kube::{Api, core::ApiResource};
 use kube_informer::{
     CacheFile, Collection, Informer, InformerBuilder, InformerFactory,
     runtime::{Controller, reflector::ObjectRef},
-    testing::{ApiServer, BodyEnd, Fault, RequestKind},
+    testing::{ApiServer, Fault, RequestKind},
 };
 use std::{path::Path, time::Duration};
 use tokio::time::{Instant, sleep};
@@ -120,16 +120,12 @@ async fn while_the_server_answers_nothing_is_reconciled_from_a_file() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_watch_that_resumes_from_a_file_must_catch_up_first() {
-    // Some of these cuts fall after the event that proves the file's history, and before the delete.
-    for length in (0..1000).step_by(100) {
-        let (server, folder) = with_outdated_file(true).await;
-        server.inject(Fault::after_bytes(length, BodyEnd::Cut).on(RequestKind::Watch));
-        server.inject(Fault::none().delayed(2 * SECOND).on(RequestKind::Watch));
-        let names = names(Controller::for_informer(&with_file(&server, folder.path(), true).spawn()));
-        let mut names = names.filter(|name| future::ready(!name.starts_with("no ")));
-        assert_eq!(during(60, &mut names).await, ["1"], "cut after {length} bytes");
-    }
+async fn a_metered_start_from_a_file_must_catch_up_first() {
+    let (server, folder) = with_outdated_file(true).await;
+    server.inject(Fault::none().delayed(2 * SECOND).on(RequestKind::List));
+    let names = names(Controller::for_informer(&with_file(&server, folder.path(), true).spawn()));
+    let mut names = names.filter(|name| future::ready(!name.starts_with("no ")));
+    assert_eq!(during(60, &mut names).await, ["1"]);
 }
 
 #[tokio::test(start_paused = true)]

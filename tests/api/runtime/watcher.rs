@@ -172,7 +172,7 @@ async fn snapshots_that_keep_ending_in_an_error_slow_down_though_each_resets_the
 async fn backing_off_is_left_to_the_caller_but_retry_after_is_kept() {
     let server = server_with(&[("a", "1"), ("b", "1")]);
     server.inject(Fault::status(500, "InternalError").on(RequestKind::ContinuedList));
-    server.inject(Fault::status(429, "TooManyRequests").retry_after(5).on(RequestKind::Watch));
+    server.inject(Fault::status(502, "").retry_after(5).on(RequestKind::Watch));
     let (mut stream, start) = (maps(&server, Config::default().page_size(1)), Instant::now());
     let seen: Vec<_> = stream.by_ref().take(8).map(|item| brief(&item)).collect().await;
     let expected = "Init InitApply(a) InitialListFailed Init InitApply(a) InitApply(b) InitDone WatchStartFailed";

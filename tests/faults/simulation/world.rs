@@ -1,6 +1,7 @@
 //! One run: a server, a subject, and a random series of things that happen to them.
 
 use super::{
+    currency::{Claim, Currency, Moment, record_claims},
     history::{Facts, History, Journal, contents, keep_up},
     pacing,
     reader::Reader,
@@ -55,6 +56,8 @@ struct World {
     /// The subject may yet show what a restore has undone, and then go back from there.
     may_go_back: bool,
     eager: Option<JoinHandle<(History, Journal)>>,
+    claims: Option<JoinHandle<Vec<Claim>>>,
+    currency: Currency,
     readers: Vec<Reader>,
     objects: Objects,
     backup: (Checkpoint, Objects),
@@ -82,7 +85,8 @@ pub async fn run(subject: Subject, is_metered: bool, seed: u64) {
     let stored: Vec<_> = world.server.list_raw(&world.resource);
     assert_eq!(stored.len(), world.objects.iter().flatten().count(), "the model differs from the server");
     assert!(world.server.open_watches() <= 1, "a watch was left open");
-    pacing::check_bursts(&world.server.requests(), &world.provocations);
+    let requests = world.server.requests();
+    pacing::check_bursts(&requests, &world.provocations);
     if let Some((informer, eager)) = world.mirror.informer().zip(world.eager.take()) {
         let store = informer.store().list();
         assert!(store.iter().all(|object| stored.contains(&object.to_json())), "the bytes differ from the server's");
@@ -92,6 +96,8 @@ pub async fn run(subject: Subject, is_metered: bool, seed: u64) {
         let (stats, may_pin) = (informer.stats(), world.readers.iter().map(Reader::may_pin).sum());
         assert!(stats.versions - stats.objects <= may_pin, "{stats:?}, though {may_pin} may be pinned");
         informer.shutdown().await;
+        world.currency.claims.extend(world.claims.take().unwrap().await.unwrap());
+        assert_eq!(world.currency.false_claim(&requests), None, "{}", world.describe());
         let ((mut history, journal), contents) = (eager.await.unwrap(), contents(&informer.store()));
         for reader in &mut world.readers {
             reader.read(usize::MAX);
@@ -135,6 +141,7 @@ impl World {
         let client = link.before(server.client());
         let period = if restores == Restores::AtAnyTime { rng.u64(60..200) } else { 0 };
         let options = settings.options().relist_every(Duration::from_secs(period));
+        let start = Moment::now(&server);
         let restarts = is_metered.then(|| Restarts::new(client.clone(), options.clone()));
         let mirror = match &restarts {
             Some(restarts) => restarts.start().await,
@@ -148,6 +155,8 @@ impl World {
             padding,
             may_go_back: restores == Restores::AtAnyTime,
             eager: mirror.informer().map(|informer| tokio::spawn(keep_up(informer))),
+            claims: mirror.informer().map(|informer| record_claims(informer, &server, start)),
+            currency: Currency { truths: vec![(start.0, View::new())], ..Currency::default() },
             readers: Vec::new(),
             objects: [None; NAMES],
             writes: 0,
@@ -221,6 +230,7 @@ impl World {
         let restarts = self.restarts.take().unwrap();
         restarts.stop(self.mirror.informer().unwrap(), &mut self.rng).await;
         self.eager.take().unwrap().await.unwrap();
+        self.currency.claims.extend(self.claims.take().unwrap().await.unwrap());
         self.readers.clear();
         for _ in 0..self.rng.usize(..6) {
             match self.rng.u8(..10) {
@@ -234,7 +244,11 @@ impl World {
         self.may_go_back |= self.restores != Restores::Never;
         self.newest = [0; NAMES];
         self.provocations.push(Instant::now());
+        // So that the writes count as coming before the start.
+        pass(0.001).await;
+        let start = Moment::now(&self.server);
         self.mirror = restarts.start().await;
+        self.claims = self.mirror.informer().map(|informer| record_claims(informer, &self.server, start));
         self.provocations.push(Instant::now());
         self.eager = self.mirror.informer().map(|informer| tokio::spawn(keep_up(informer)));
         self.restarts = Some(restarts);
@@ -243,6 +257,7 @@ impl World {
     fn go_back_to_backup(&mut self) {
         self.server.restore(&self.backup.0);
         self.objects = self.backup.1;
+        self.note_truth();
     }
 
     fn write(&mut self) {
@@ -250,6 +265,7 @@ impl World {
         if self.objects[name].is_some() && self.rng.u8(..4) == 0 {
             self.server.delete_raw(&self.resource, Some("ns"), &format!("n{name}")).unwrap();
             self.objects[name] = None;
+            self.note_truth();
         } else {
             let (is_shown, keeps_value) = (self.rng.u8(..4) > 0, self.rng.u8(..3) == 0);
             self.put(name, is_shown, keeps_value);
@@ -272,6 +288,7 @@ impl World {
                 }
             }
         });
+        self.note_truth();
     }
 
     fn put(&mut self, name: usize, is_shown: bool, keeps_value: bool) {
@@ -286,6 +303,7 @@ impl World {
         let version = self.server.put_raw(&self.resource, json).unwrap();
         self.objects[name] = Some((uid, is_shown, version, value));
         self.written.insert([uid.to_string(), value.to_string()]);
+        self.note_truth();
     }
 
     fn fault(&mut self) -> Fault {
@@ -328,6 +346,8 @@ impl World {
         if self.restores == Restores::Noticeable {
             self.recover().await;
             self.newest = [0; NAMES];
+        } else {
+            self.currency.unnoticeable_restore_at.get_or_insert(Instant::now());
         }
     }
 
@@ -360,6 +380,10 @@ impl World {
             latest.map(|request| format!("{}:{}", request.at.elapsed().as_secs(), summary(request))).collect();
         let health = self.mirror.informer().map(|informer| informer.health());
         format!("{:?} {:?} {:?} {health:?} {}", self.link, self.settings, self.restores, latest.join(" "))
+    }
+
+    fn note_truth(&mut self) {
+        self.currency.truths.push((Instant::now(), self.truth()));
     }
 
     fn truth(&self) -> View {

@@ -11,7 +11,7 @@ async fn save(site: &Site, builder: InformerBuilder<ConfigMap>, meanwhile: impl 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restart_watches_on_from_the_file_and_raises_only_what_is_new() {
+async fn a_restart_takes_the_difference_and_raises_only_what_is_new() {
     let last_changes: [fn(&ApiServer); 3] =
         [|_| (), |server| put(server, "n9", "second"), |server| delete(server, "n9")];
     for last_change in last_changes {
@@ -28,26 +28,14 @@ async fn a_restart_watches_on_from_the_file_and_raises_only_what_is_new() {
         informer.wait_until_current().await.unwrap();
         site.assert_mirrored_by(&informer);
         assert_eq!(changes(&mut listener), ["deleted n2", "updated n99"]);
-        assert_eq!((site.requests(), snapshots(&informer)), ("check watch".into(), [0, 0, 1]));
-        assert!(informer.stats().received_bytes < 5 * OBJECT_BYTES as u64);
+        assert_eq!((site.requests(), snapshots(&informer)), ("metadata fetch*3 watch".into(), [0, 1]));
+        assert!(informer.stats().received_bytes < 6 * OBJECT_BYTES as u64);
         assert_eq!((informer.health().disk_age, site.take_errors()), (None, vec![]));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_the_history_gone_the_difference_is_fetched_and_no_error_is_reported() {
-    let site = Site::new();
-    save(&site, site.saving(), |_| ()).await;
-    put(&site.server, "n1", "second");
-    site.server.compact();
-    let informer = site.start(site.saving()).await;
-    site.assert_mirrored_by(&informer);
-    assert_eq!(site.requests(), "check watch metadata fetch*3 watch");
-    assert!(site.take_errors().is_empty());
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_file_of_another_history_is_never_resumed() {
+async fn a_file_of_another_history_is_replaced_whole() {
     let histories: [fn() -> ApiServer; 4] = [
         crate::seeded::server,
         // The same names, UIDs and versions.
@@ -71,7 +59,6 @@ async fn a_file_of_another_history_is_never_resumed() {
         site.server = history();
         let informer = site.start(site.saving()).await;
         site.assert_mirrored_by(&informer);
-        assert_eq!(informer.stats().resumed_snapshots, 0);
     }
 }
 
@@ -104,19 +91,6 @@ async fn a_restored_server_that_repeats_the_last_delete_is_noticed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn objects_that_came_and_went_after_the_newest_do_not_prevent_resuming() {
-    let site = Site::new();
-    save(&site, site.saving(), |server| {
-        ["first", "second"].iter().for_each(|value| put(server, "visitor", value));
-        delete(server, "visitor");
-    })
-    .await;
-    let informer = site.start(site.saving()).await;
-    site.assert_mirrored_by(&informer);
-    assert_eq!(snapshots(&informer), [0, 0, 1]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_stop_between_deletes_that_share_a_version_loses_none() {
     let site = Site::new();
     let informer = site.start(site.saving()).await;
@@ -128,7 +102,7 @@ async fn a_stop_between_deletes_that_share_a_version_loses_none() {
     informer.shutdown().await;
     let informer = site.start(site.saving()).await;
     site.assert_mirrored_by(&informer);
-    assert_eq!(snapshots(&informer), [0, 0, 1]);
+    assert_eq!(snapshots(&informer), [0, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +121,7 @@ async fn refused_keys_come_back_as_stale() {
     site.server.clear_faults();
     sleep(2 * MINUTE).await;
     assert_eq!(informer.health().stale.keys().collect::<Vec<_>>(), ["ns/n1", "ns/new"]);
-    assert_eq!(snapshots(&informer), [0, 1, 0]);
+    assert_eq!(snapshots(&informer), [0, 1]);
     informer.shutdown().await;
 
     site.assert_mirrored_by(&site.start(site.saving()).await);
@@ -162,7 +136,7 @@ async fn objects_that_code_has_shaped_are_kept_only_under_the_same_code_version(
             move |map: &mut ConfigMap| map.immutable = Some(is_new && map.metadata.name.as_deref() == Some("n50"));
         site.builder().transform(mark).cache_file(site.file().code_version(version))
     };
-    let runs = [("", false, [1, 0, 0]), ("", true, [1, 0, 0]), ("1", false, [1, 0, 0]), ("1", false, [0, 0, 1])];
+    let runs = [("", false, [1, 0]), ("", true, [1, 0]), ("1", false, [1, 0]), ("1", false, [0, 1])];
     for (version, is_new, expected) in runs {
         let informer = site.start(builder(version, is_new)).await;
         assert_eq!(informer.store().get("ns/n50").unwrap().decode().unwrap().immutable, Some(is_new));
@@ -184,7 +158,7 @@ async fn objects_that_code_has_shaped_are_kept_only_under_the_same_code_version(
 #[tokio::test(start_paused = true)]
 async fn the_setting_can_be_turned_on_and_off_over_one_file() {
     let site = Site::new();
-    for (is_metered, expected) in [(false, [1, 0, 0]), (true, [0, 1, 0]), (true, [0, 0, 1]), (false, [1, 0, 0])] {
+    for (is_metered, expected) in [(false, [1, 0]), (true, [1, 0]), (true, [0, 1]), (false, [1, 0])] {
         let informer = site.start(site.saving().watch(|watch| watch.metered(is_metered))).await;
         assert_eq!(snapshots(&informer), expected);
         informer.shutdown().await;
@@ -198,9 +172,31 @@ async fn a_restart_does_not_put_off_a_periodic_relist() {
     let builder = |period| site.saving().watch(|watch| watch.relist_every(period));
     // A file from a run without the setting does not say when its last whole list was.
     save(&site, site.saving().watch(|watch| watch.metered(false)), |_| ()).await;
-    for expected in [[1, 0, 0], [0, 0, 1]] {
+    for expected in [[1, 0], [0, 1]] {
         let informer = site.start(builder(600 * MINUTE)).await;
         assert_eq!(snapshots(&informer), expected);
         informer.shutdown().await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_after_many_changes_costs_little_more_than_a_list() {
+    let site = Site::new();
+    let first = site.start(site.saving()).await;
+    first.shutdown().await;
+    (0..10 * OBJECTS).for_each(|number| put(&site.server, &format!("n{}", number % OBJECTS), &number.to_string()));
+    let second = site.start(site.saving()).await;
+    site.assert_mirrored_by(&second);
+    assert_eq!(site.requests(), "metadata list watch");
+    assert!(second.stats().received_bytes < first.stats().received_bytes + 200 * OBJECTS as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_the_difference_is_taken_daily_and_a_whole_list_weekly() {
+    let site = Site::new();
+    let informer = site.start(site.builder()).await;
+    sleep(6 * 24 * 60 * MINUTE - 2 * MINUTE).await;
+    assert!(matches!(snapshots(&informer), [1, 6..=12]), "{:?}", snapshots(&informer));
+    sleep(24 * 60 * MINUTE).await;
+    assert_eq!(snapshots(&informer)[0], 2);
 }
