@@ -9,6 +9,9 @@ mod seeded;
 #[allow(dead_code, reason = "the other tests use the rest")]
 #[path = "../api/runtime/support.rs"]
 mod support;
+#[allow(dead_code, reason = "the other tests use the rest")]
+#[path = "../api/warnings.rs"]
+mod warnings;
 
 use kube_informer::runtime;
 use support::*;
