@@ -26,7 +26,7 @@ use std::{
 };
 use tokio::sync::Notify;
 
-/// How long the scanner's decoded copies may go unread. The default would make the benchmark wait 45 s.
+/// How long the scanner's decoded copies may go unread. The default would make the benchmark wait for minutes.
 pub const SCANNER_EXPIRY: Duration = Duration::from_secs(2);
 
 /// The queue of each listener of the indexed informer.

@@ -9,6 +9,7 @@ mod chart;
 mod child;
 mod contenders;
 mod parent;
+mod pod_lives;
 #[path = "../../examples/common/process.rs"]
 mod process;
 mod protocol;
@@ -28,8 +29,9 @@ const fn section(name: &'static str, about: &'static str, is_default: bool, run:
     Section { name, about, is_default, run }
 }
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     section("mirror", "Sync, follow changes and relist", true, sections::mirror),
+    section("pod-life", "Pods from their creation to their deletion", true, sections::pod_life),
     section("latency", "Latency from the server to the listener", true, sections::latency),
     section("controller", "A controller over 5,600 Nodes", true, sections::controller),
     section("scans", "A program that keeps scanning its store", true, sections::scans),

@@ -21,6 +21,8 @@ type Change = Box<dyn FnMut(&ApiServer) + Send>;
 pub enum Data {
     Nodes,
     Pods,
+    /// Pods that stay as they are, beside others that come and go.
+    PodLives,
     CustomResources,
     /// ConfigMaps with this many random characters, so that they have next to nothing in common.
     Random(usize),
@@ -59,6 +61,10 @@ impl Served {
         let (resource, change) = match data {
             Data::Nodes => load(Workload::nodes(SEED, objects)),
             Data::Pods => load(Workload::pods(SEED, objects)),
+            Data::PodLives => {
+                let (resource, _) = load(Workload::pods(SEED, objects));
+                (resource, Box::new(crate::pod_lives::changes(Workload::pods(SEED, objects))) as _)
+            }
             Data::CustomResources => load(Workload::custom_resources(SEED, objects)),
             Data::Random(len) => {
                 let mut write = random_config_maps(objects, len);

@@ -3,6 +3,7 @@
 use crate::{
     contenders::{SCANNER_EXPIRY, SHORT_QUEUE, SLOW_PERIOD},
     parent::{Data, Running, Served},
+    pod_lives::CHANGES_PER_WAVE,
     protocol::{Contender, Goal, Job, Program, Report, Source},
     table::{beside, head, number, row, since_base, size, time},
 };
@@ -116,6 +117,30 @@ pub fn mirror() {
     }
 }
 
+pub fn pod_life() {
+    const RESIDENTS: usize = 239;
+    let changes = CHANGES.next_multiple_of(CHANGES_PER_WAVE);
+    println!("Each Pod is created, bound, given two statuses, marked for deletion and deleted.\n");
+    head(&["", "CPU per change", "Heap afterwards"]);
+    let contenders = [KUBE, Contender::Informer, Contender::DecodingInformer, DROP_IN, Contender::Floor];
+    let reports = in_turns(ROUNDS, contenders, |contender| {
+        let mut served = Served::new(Data::PodLives, RESIDENTS);
+        let mut running = Running::start(contender, &served);
+        running.after(0);
+        served.await_watch();
+        served.burst(changes);
+        let report = running.after(changes);
+        assert_eq!((report.objects, served.len()), (RESIDENTS, RESIDENTS));
+        report
+    });
+    let cpu = |reports: &[Report]| median(reports, |report| report.cpu_seconds) / changes as f64;
+    let heap = |reports: &[Report]| median(reports, |report| report.heap);
+    for (contender, own) in contenders.iter().zip(&reports) {
+        row(contender.name(), &[beside(time, cpu(own), cpu(&reports[0])), beside(size, heap(own), heap(&reports[0]))]);
+    }
+    println!();
+}
+
 /// The median, the 99th percentile and the number of samples.
 fn spread(mut seconds: Vec<f64>) -> [String; 3] {
     assert!(!seconds.is_empty(), "no change fell into the period");
@@ -212,7 +237,7 @@ pub fn scans() {
         "The program calls `state()` twice after each change to {} Nodes, which keeps them all decoded.",
         number(NODES)
     );
-    println!("Then the changes stop. Decoded copies expire after {SCANNER_EXPIRY:?} here; the default is 30 s.\n");
+    println!("Then the changes stop. Decoded copies expire after {SCANNER_EXPIRY:?} here; the default is 150 s.\n");
     head(&["", "CPU of the first change", "CPU per later change", "Heap while scanning", "Heap afterwards"]);
     let contenders = [Contender::Kube(Program::Scanner), Contender::DropIn(Program::Scanner)];
     let results = contenders.map(|contender| {
