@@ -12,7 +12,7 @@ impl<K: 'static> Store<K> {
     ///
     /// A scan of the view decodes nothing, so it replaces [`state`](Self::state) where that would keep every object
     /// decoded. Each call of the function decodes one object, and that copy is not kept. Objects that the store holds
-    /// decoded for good, as behind a plain writer, are computed again at every change. In all else it is
+    /// decoded for good are computed again at every change. In all else it is
     /// [`crate::Store::view_of`], which [`objects`](Self::objects) offers for functions that need no decoding.
     ///
     /// ```
