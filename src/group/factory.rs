@@ -46,6 +46,7 @@ struct Pins(Arc<Group>);
 
 impl Drop for Pins {
     fn drop(&mut self) {
+        self.0.orphaned.cancel();
         let mut state = self.0.state.lock();
         let pinned = state.members.values_mut().filter_map(|member| Some((member.pin.take()?, member.number)));
         let pinned: Vec<_> = pinned.collect();

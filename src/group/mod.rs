@@ -45,6 +45,8 @@ struct Group {
     jobs: Arc<Jobs>,
     /// A shutdown has begun, or the group is gone: the program is on its way out.
     exiting: CancellationToken,
+    /// The same, or the factory has been dropped. A task may keep a set, and so the group, through an early exit.
+    orphaned: CancellationToken,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,7 +139,7 @@ impl Group {
     fn new(settings: FactoryBuilder) -> Arc<Self> {
         let jobs = Arc::new(Jobs::default());
         let (roll, exiting) = (Roll::new(Arc::new(Signals::default())), jobs.dismissed.child_token());
-        Arc::new(Self { settings, state: Mutex::default(), roll, jobs, exiting })
+        Arc::new(Self { settings, state: Mutex::default(), roll, jobs, orphaned: exiting.child_token(), exiting })
     }
 
     /// Finds or makes the informer of every part, or of none. New ones wait for [`Self::start`].

@@ -35,7 +35,8 @@ impl InformerFactory {
     ///
     /// 1. Handlers get no further calls. Callbacks in progress finish, and may still add keys.
     /// 2. Every [attached](Self::attach) queue is [drained](WorkQueue::shut_down_with_drain), down to the last key in
-    ///    progress. Its workers must keep running meanwhile. The caches are still current, and requests still work.
+    ///    progress. The caches are still current, and requests still work. If no worker takes a queue's keys for
+    ///    10 s, as when its future has been dropped, they are left in the queue with a warning.
     /// 3. Every informer stops and saves its cache file. The caches stay readable.
     ///
     /// Awaited from one of those callbacks or workers, it never ends.
@@ -45,6 +46,10 @@ impl InformerFactory {
     /// If it is dropped once it has been polled, the informers stop at once. If that is before step 2, the queues stay
     /// open until the next call.
     pub async fn shutdown(&self) {
+        self.shut_down_by(Drain::drained_or_deserted).await;
+    }
+
+    async fn shut_down_by<F: Future>(&self, drain: impl Fn(Arc<dyn Drain>) -> F) {
         let group = self.group();
         let stopper = StopsInformers(group);
         group.advance_to(Phase::Dismissing);
@@ -53,7 +58,7 @@ impl InformerFactory {
 
         let queues = group.advance_to(Phase::Draining);
         queues.iter().for_each(|queue| queue.start_drain());
-        future::join_all(queues.into_iter().map(Drain::drained)).await;
+        future::join_all(queues.into_iter().map(drain)).await;
 
         drop(stopper);
         group.jobs.wind_down_to(0).await;
@@ -79,7 +84,7 @@ impl InformerFactory {
             future::join_all(keepers.iter().map(|keeper| keeper.save_if_changed())).await;
             future::pending::<()>().await
         };
-        let (shutdown, save_half_way) = (pin!(self.shutdown()), pin!(save_half_way));
+        let (shutdown, save_half_way) = (pin!(self.shut_down_by(Drain::drained)), pin!(save_half_way));
         jobs::within(timeout, future::select(shutdown, save_half_way).map(drop), || self.group().cut_off()).await
     }
 

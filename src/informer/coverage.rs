@@ -2,7 +2,7 @@
 
 use super::{Informer, lifecycle::Shared};
 use crate::{
-    error::Error,
+    error::{Error, ErrorKind},
     object::{Field, Object},
     store::{Index, object_key, split_key},
     wire::{Item, field_terms},
@@ -16,10 +16,16 @@ impl<K> Informer<K> {
     /// The cached object, or an error where `None` could hide one that exists.
     pub(crate) fn look_up(&self, key: &str) -> Result<Option<Object<K>>, Error> {
         let (shared, store) = (self.shared(), self.store());
+        // First, because a key stops being stale only after its object has come.
+        let refusal = shared.monitor.read(|condition| condition.stale.get(key).cloned());
         if let Some(object) = store.get(key) {
             return Ok(Some(object));
         }
         shared.check_covers(key)?;
+        if let Some(refusal) = refusal {
+            let message = format!("not known, since {} has refused it: {refusal}", shared.monitor.subject);
+            return Err(Error::new(ErrorKind::NotCurrent, message).with_source(refusal).with_key(key));
+        }
         if shared.settings.pipeline.key.is_some() {
             let default_key = |object: &Object<K>| object_key(object.namespace(), object.name());
             _ = store.add_index(NAME_INDEX, Index::new(|object| [object_key(object.namespace(), object.name())]));

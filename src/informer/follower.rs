@@ -10,7 +10,7 @@ use futures::{
     StreamExt,
     future::{Either, select},
 };
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, time::Duration};
 
 impl<K> Informer<K> {
     /// Follows the object with this key from now on, to wait for conditions on it. It need not exist yet.
@@ -18,11 +18,11 @@ impl<K> Informer<K> {
     /// It costs one lookup in the cache, and no request.
     #[track_caller]
     pub fn follow(&self, key: impl Into<String>) -> Follower<K> {
-        let (key, shared) = (key.into(), self.shared().clone());
+        let (key, informer) = (key.into(), self.clone());
         let mut options = ListenerOptions::new().resync(Duration::ZERO).key(key.clone());
         options.consumer(Reader::Follower);
-        let knows_absence = shared.keeper.is_none();
-        Follower { events: self.subscribe_with(options), shared, key, state: None, has_synced: false, knows_absence }
+        let knows_absence = self.shared().keeper.is_none();
+        Follower { events: self.subscribe_with(options), informer, key, state: None, has_synced: false, knows_absence }
     }
 }
 
@@ -44,7 +44,7 @@ impl<K> Informer<K> {
 #[doc(alias = "UntilWithSync")]
 pub struct Follower<K> {
     events: Listener<K>,
-    shared: Arc<Shared>,
+    informer: Informer<K>,
     key: String,
     state: Option<Object<K>>,
     has_synced: bool,
@@ -62,7 +62,8 @@ impl<K> Follower<K> {
     /// # Errors
     ///
     /// [`ErrorKind::Stopped`](crate::ErrorKind::Stopped) if the informer has stopped and no state met the condition.
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if the informer does not cover the key.
+    /// As for [`Informer::get_checked`] if the informer does not cover the key, or if the condition accepts an absence
+    /// that the cache cannot vouch for, such as that of an object which it has refused.
     ///
     /// # Cancel safety
     ///
@@ -83,9 +84,12 @@ impl<K> Follower<K> {
         &mut self,
         mut condition: impl FnMut(Option<&Object<K>>) -> Result<bool, E>,
     ) -> Result<Option<Object<K>>, E> {
-        self.shared.check_covers(&self.key)?;
+        self.informer.shared().check_covers(&self.key)?;
         while !(self.is_known() && condition(self.state.as_ref())?) {
             self.advance().await?;
+        }
+        if self.state.is_none() {
+            self.informer.look_up(&self.key)?;
         }
         Ok(self.state.clone())
     }
@@ -95,7 +99,7 @@ impl<K> Follower<K> {
     }
 
     async fn advance(&mut self) -> Result<(), Error> {
-        let (shared, awaits_server) = (self.shared.clone(), self.has_synced && !self.is_known());
+        let (shared, awaits_server) = (self.informer.shared().clone(), self.has_synced && !self.is_known());
         let mut heard_from_server = pin!(async {
             if !awaits_server {
                 return std::future::pending().await;

@@ -291,7 +291,7 @@ impl<K> MutationCache<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`] if there is no such index.
+    /// As for [`Store::by_index`].
     pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<Object<K>>, Error> {
         let pending = self.pending();
         Ok(self.overlay(&pending, self.store.by_index(index, value)?, |written| {

@@ -40,11 +40,6 @@ impl Pipeline {
         self.pruning = Pruning { retained, pruned: self.asked.pruned.clone() };
     }
 
-    /// What the cached objects are known to lack. A transform may put anything back.
-    pub fn known_gaps(&self) -> Pruning {
-        if self.transforms.is_empty() { self.pruning.clone() } else { Pruning::default() }
-    }
-
     pub fn key<'a>(&self, item: &'a Item) -> Result<Cow<'a, str>, Error> {
         let Some(function) = &self.key else { return Ok(item.head.key().into()) };
         let key = catch("the key function", || (function.call)(Field::of_text(&item.json)));

@@ -17,7 +17,7 @@ use crate::{
     origin::{Closure, Origin},
     persistence::{CacheFile, Contents, Keeper},
     reflector::{Driver, Source, WatchOptions},
-    store::{Cache, Index, Recipe},
+    store::{Cache, Index, Recipe, Selector},
     sync::Mutex,
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -98,8 +98,8 @@ impl Plan {
         if let Some(pointer) = self.retained_in_layer.iter().flat_map(Paths::pointers).find(is_pruned) {
             return Err(Error::invalid(format!("{pointer} is both retained and pruned: to have it, `unprune` it")));
         }
-        let gaps = self.settings.pipeline.known_gaps();
-        self.indexes.iter().try_for_each(|(name, index)| index.clone().named(name.clone()).check_against(&gaps))
+        self.settings.watch.labels.parse::<Selector>()?;
+        self.indexes.iter().try_for_each(|(name, index)| index.clone().named(name.clone()).check_against(pruning))
     }
 
     /// Refuses to share an informer that would not give all that this plan asks for.
@@ -141,8 +141,9 @@ impl Plan {
         let (reporter, observer) = (monitor.clone(), monitor.clone());
         let mut cache = Cache::new(monitor.subject.clone(), move |error| reporter.report(error));
         let interner = ties.as_ref().map_or_else(Interner::new, |ties| ties.interner.clone());
-        (cache.pruning, cache.interner) = (pipeline.known_gaps(), interner.with_max_depth(watch.max_depth));
+        (cache.pruning, cache.interner) = (pipeline.pruning.clone(), interner.with_max_depth(watch.max_depth));
         cache.upkeep_bytes += WATCH_BYTES;
+        cache.awaits_sync = true.into();
         let publisher = Publisher::new(Arc::new(cache));
         let hub = publisher.hub().clone();
         // The names are distinct, and the check has been through the paths.

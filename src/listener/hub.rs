@@ -32,6 +32,9 @@ pub(crate) struct Hub {
     pub(super) milestone: Notify,
     pub(super) is_awaited: AtomicBool,
     pub(super) schedule: Schedule,
+    /// A `runtime` writer has objects that its stream has passed on, and that the store will show only at `InitDone`.
+    #[cfg(feature = "runtime")]
+    pub is_staging: AtomicBool,
 }
 
 #[derive(Default)]

@@ -25,6 +25,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const OVERFLOW_MEMORY: Duration = Duration::from_secs(300);
 /// Fewer consumers from one line of source are no pile.
 const SMALLEST_PILE: usize = 100;
+/// So many are a pile even in the program's start.
+const CERTAIN_PILE: usize = 10_000;
+/// One round names no more consumers, since many that have trouble at once have one cause.
+const MAX_NAMED: usize = 5;
 
 /// When the next round is due. It is asked after every event, so it takes no lock.
 pub(super) struct Schedule {
@@ -56,6 +60,7 @@ pub(super) struct Sightings {
     overflowed: u64,
     /// The first and the latest round that found more changes lost to an overflow.
     overflowing: Option<(Instant, Instant)>,
+    last_round: Option<Instant>,
 }
 
 impl Backlog {
@@ -70,13 +75,15 @@ impl Backlog {
     /// For how long overflows have kept coming, if one has come since the last round.
     fn overflowing(&mut self, now: Instant) -> Option<Duration> {
         let sightings = &mut self.sightings;
+        // Rounds can be minutes apart, and the overflow may have come just after the one before.
+        let last_round = sightings.last_round.replace(now).unwrap_or(now);
         if std::mem::replace(&mut sightings.overflowed, self.overflowed) == self.overflowed {
             return None;
         }
         let earlier = sightings.overflowing.filter(|&(_, latest)| now - latest < OVERFLOW_MEMORY);
         let first = earlier.map_or(now, |(first, _)| first);
         sightings.overflowing = Some((first, now));
-        Some(now - first)
+        Some(last_round - first)
     }
 }
 
@@ -102,10 +109,14 @@ impl Cohorts {
         let cohort = self.0.entry(site).or_insert_with(new);
         if now - cohort.began >= PATIENCE {
             cohort.pile.get_or_insert(SMALLEST_PILE.max(2 * cohort.live));
+        } else if cohort.live >= CERTAIN_PILE {
+            cohort.pile.get_or_insert(CERTAIN_PILE);
         }
-        (cohort.live, cohort.made) = (cohort.live + 1, cohort.made + 1);
-        // Where most are dropped again, as with one for each client of a server, the rest are in use.
-        let pile = cohort.pile.as_mut().filter(|pile| cohort.live >= **pile && 2 * cohort.live > cohort.made)?;
+        cohort.live += 1;
+        cohort.made += 1;
+        // Where most are dropped again, as with one for each client of a server, the rest are more likely in use.
+        let margin = if 2 * cohort.live > cohort.made { 1 } else { 10 };
+        let pile = cohort.pile.as_mut().filter(|pile| cohort.live >= margin * **pile)?;
         *pile = 4 * cohort.live;
         Some(cohort.live)
     }
@@ -117,12 +128,17 @@ impl Cohorts {
         }
     }
 
-    /// Whether to warn of this consumer now. If so, that counts for its whole cohort.
-    fn take_warning(&mut self, consumer: &Consumer, now: Instant) -> bool {
-        let (Some(cohort), own) = (self.0.get_mut(consumer.site), &mut *consumer.reminder.lock()) else { return false };
-        let is_due = cohort.reminder.is_due(now) && own.is_due(now);
-        [&mut cohort.reminder, own].into_iter().filter(|_| is_due).for_each(|reminder| reminder.note_given(now));
-        is_due
+    fn is_warning_due(&self, consumer: &Consumer, now: Instant) -> bool {
+        self.0.get(consumer.site).is_some_and(|cohort| cohort.reminder.is_due(now))
+            && consumer.reminder.lock().is_due(now)
+    }
+
+    /// It counts for the consumer's whole cohort.
+    fn note_warning(&mut self, consumer: &Consumer, now: Instant) {
+        consumer.reminder.lock().note_given(now);
+        if let Some(cohort) = self.0.get_mut(consumer.site).filter(|cohort| cohort.reminder.is_due(now)) {
+            cohort.reminder.note_given(now);
+        }
     }
 }
 
@@ -140,7 +156,7 @@ impl Hub {
     }
 
     fn find_troubles(&self, now: Instant) -> Vec<(Arc<Consumer>, Trouble)> {
-        let (registry, mut troubles) = (&mut *self.registry.lock(), Vec::new());
+        let (registry, mut troubles) = (&mut *self.registry.lock(), Vec::<(Arc<Consumer>, _)>::new());
         for queue in registry.queues.values().filter(|queue| queue.consumer.reader != Reader::Follower) {
             let mut backlog = queue.backlog.lock();
             let trouble = match (backlog.standstill(&queue.consumer, now), backlog.overflowing(now)) {
@@ -148,10 +164,12 @@ impl Hub {
                 (_, Some(time)) if time >= PATIENCE => Trouble::Overflowing { missed: backlog.overflowed },
                 _ => continue,
             };
-            if registry.cohorts.take_warning(&queue.consumer, now) {
+            let is_named = troubles.iter().any(|(named, _)| named.identity() == queue.consumer.identity());
+            if !is_named && troubles.len() < MAX_NAMED && registry.cohorts.is_warning_due(&queue.consumer, now) {
                 troubles.push((queue.consumer.clone(), trouble));
             }
         }
+        troubles.iter().for_each(|(consumer, _)| registry.cohorts.note_warning(consumer, now));
         troubles
     }
 

@@ -37,6 +37,8 @@ impl Publisher {
             milestone,
             is_awaited: false.into(),
             schedule: Schedule::new(),
+            #[cfg(feature = "runtime")]
+            is_staging: false.into(),
         });
         Self { hub, writer: Writer::new(cache), headroom: usize::MAX, has_given_turn: false, relist: Relist::default() }
     }

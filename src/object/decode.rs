@@ -15,6 +15,13 @@ pub(crate) fn from_expanded<T: DeserializeOwned>(object: &Stored) -> Result<T, E
     Ok(value)
 }
 
+/// About how much memory the object takes as a `T`.
+#[cfg(feature = "runtime")]
+pub(crate) fn weigh<T: DeserializeOwned>(object: &Stored) -> Option<usize> {
+    let (_, owned_bytes) = deserializer::read_and_weigh::<T>(object, Node::Literal(&object.compact_json()))?;
+    Some(size_of::<T>() + owned_bytes)
+}
+
 #[cold]
 fn by_serde_json<T: DeserializeOwned>(object: &Stored) -> Result<T, Error> {
     from_slice(&object.json()).map_err(|error| error.with_key(object.key()))

@@ -16,6 +16,8 @@ mod serializer;
 mod stored;
 mod tape;
 
+#[cfg(feature = "runtime")]
+pub(crate) use decode::weigh;
 pub(crate) use decode::{from_expanded as decode_whole, from_slice as decode_slice};
 #[cfg(feature = "runtime")]
 pub(crate) use description::Describer;

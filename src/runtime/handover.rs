@@ -4,7 +4,7 @@
 //! thread that has just polled it out of the watcher, so both messages go by way of that thread.
 
 use super::{utils::StreamBackoff, watcher::Events};
-use crate::wire::Head;
+use crate::{object::Stored, wire::Head};
 use bytes::Bytes;
 use futures::{future, stream};
 use std::{
@@ -19,6 +19,8 @@ pub(super) struct Original {
     pub json: Bytes,
     /// The `Decode<K>` that makes the object of them again.
     pub decode: &'static dyn Any,
+    /// About how much memory an object takes as that `K`.
+    pub weigh: fn(&Stored) -> Option<usize>,
 }
 
 tokio::task_local! {

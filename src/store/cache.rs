@@ -14,7 +14,10 @@ use crate::{
     sync::RwLock,
     wire::Head,
 };
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 use tokio::sync::Notify;
 
 /// How many objects a new index takes in under one hold of the lock.
@@ -33,6 +36,8 @@ pub(crate) struct Cache {
     pub subject: String,
     /// Roughly what the cache and its writer take when they are empty.
     pub upkeep_bytes: usize,
+    /// Set for an informer until its first snapshot. A store that is fed by hand may never get one.
+    pub awaits_sync: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,8 +65,26 @@ impl State {
 impl Cache {
     /// `report` gets the panics of user code. It is called with no lock held.
     pub fn new(subject: String, report: impl Fn(Error) + Send + Sync + 'static) -> Self {
-        let (state, expiry_changed, pruning, interner) = Default::default();
-        Self { state, expiry_changed, report: Box::new(report), pruning, interner, subject, upkeep_bytes: 2000 }
+        let (state, expiry_changed, pruning, interner, awaits_sync) = Default::default();
+        Self {
+            state,
+            expiry_changed,
+            report: Box::new(report),
+            pruning,
+            interner,
+            subject,
+            upkeep_bytes: 2000,
+            awaits_sync,
+        }
+    }
+
+    /// Call it before a read that can fail, so that an empty answer is never given for one that is not known.
+    #[inline]
+    pub fn check_synced(&self) -> Result<(), Error> {
+        if self.awaits_sync.load(Ordering::Acquire) {
+            return Err(Error::new(ErrorKind::NotCurrent, format!("not known, since {} has not synced", self.subject)));
+        }
+        Ok(())
     }
 
     pub fn report(&self, error: Error) {

@@ -83,11 +83,13 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// As for [`Object::decode`].
+    /// [`ErrorKind::NotCurrent`](crate::ErrorKind::NotCurrent) until the informer has synced. Otherwise as for
+    /// [`Object::decode`].
     pub fn get_decoded(&self, key: &str) -> Result<Option<Arc<K>>, Error>
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
+        self.cache.check_synced()?;
         let copy = self
             .cache
             .get_decoded(Key::new(key.as_bytes()), |object| Ok(Arc::new(decode::<K>(object)?)), true)
@@ -155,8 +157,10 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index, and
+    /// [`ErrorKind::NotCurrent`](crate::ErrorKind::NotCurrent) until the informer has synced.
     pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<Object<K>>, Error> {
+        self.check_index(index)?;
         let state = self.cache.state.read();
         let objects = state.objects(state.index(index)?.slots(value));
         drop(state);
@@ -167,16 +171,22 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index, and
-    /// [`ErrorKind::Panic`](crate::ErrorKind::Panic) if its function panics.
+    /// As for [`by_index`](Self::by_index), and [`ErrorKind::Panic`](crate::ErrorKind::Panic) if its function panics.
     pub fn by_index_of(&self, index: &str, object: &Object<K>) -> Result<Vec<Object<K>>, Error> {
         let values = self.index_values_of(index, object)?;
+        self.cache.check_synced()?;
         let state = self.cache.state.read();
         let table = state.index(index)?;
         let slots: BTreeSet<usize> = values.iter().flat_map(|value| table.slots(value)).collect();
         let objects = state.objects(slots);
         drop(state);
         Ok(objects.into_iter().map(Object::new).collect())
+    }
+
+    /// A missing index is the caller's mistake, so that is said first.
+    #[inline]
+    fn check_index(&self, index: &str) -> Result<(), Error> {
+        self.cache.check_synced().map_err(|unsynced| self.cache.state.read().index(index).err().unwrap_or(unsynced))
     }
 
     pub(crate) fn index_values_of(&self, index: &str, object: &Object<K>) -> Result<Vec<String>, Error> {
@@ -188,7 +198,7 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    /// As for [`by_index`](Self::by_index).
     pub fn index_keys(&self, index: &str, value: &str) -> Result<Vec<String>, Error> {
         let mut keys: Vec<_> = self.by_index(index, value)?.iter().map(|object| object.key().to_owned()).collect();
         keys.sort_unstable();
@@ -199,8 +209,9 @@ impl<K> Store<K> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    /// As for [`by_index`](Self::by_index).
     pub fn index_values(&self, index: &str) -> Result<Vec<String>, Error> {
+        self.check_index(index)?;
         Ok(self.cache.state.read().index(index)?.values().map(String::from).collect())
     }
 

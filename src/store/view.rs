@@ -101,7 +101,8 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
     ///
     /// # Errors
     ///
-    /// If the store has the object, but the view has no value for it: see [`ViewSnapshot::errors`].
+    /// If the informer has not synced, or if the store has the object but the view has no value for it: see
+    /// [`ViewSnapshot::errors`].
     pub fn get(&self, key: &str) -> Result<Option<Arc<T>>, Error> {
         self.find(Key::new(key.as_bytes()))
     }
@@ -116,6 +117,7 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
     }
 
     fn find(&self, key: Key<'_>) -> Result<Option<Arc<T>>, Error> {
+        self.attachment.store.cache.check_synced()?;
         let state = self.attachment.store.cache.state.read();
         let value = state.table.find(key).and_then(|(slot, _)| self.attachment.values(&state).get(slot));
         match value.and_then(|value| value.downcast_ref()) {
@@ -128,9 +130,10 @@ impl<K, T: Send + Sync + 'static> View<K, T> {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such index.
+    /// As for [`Store::by_index`].
     #[expect(clippy::type_complexity, reason = "an alias would hide a plain pair")]
     pub fn by_index(&self, index: &str, value: &str) -> Result<Vec<(Object<K>, Arc<T>)>, Error> {
+        self.attachment.store.check_index(index)?;
         let state = self.attachment.store.cache.state.read();
         let (objects, values) = (&state.table.slots, self.attachment.values(&state));
         let pair = |slot| {

@@ -14,7 +14,10 @@ use crate::{
 };
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{
+        AtomicUsize,
+        Ordering::{Relaxed, Release},
+    },
 };
 
 /// A decoded object is about this many allocations.
@@ -232,6 +235,7 @@ impl Writer {
             table.is_filled()
         };
         let staging = self.staging.take_if(is_ready).ok_or(Unprepared)?;
+        self.cache.awaits_sync.store(false, Release);
         debug_assert!(staging.finished_chunks >= staging.table.slots.chunks());
         let new = staging.table.slots.clone();
         let old = std::mem::replace(&mut state.table, staging.table);

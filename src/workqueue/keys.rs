@@ -85,6 +85,10 @@ impl<T> Keys<T> {
         self.adds
     }
 
+    pub fn takes(&self) -> u64 {
+        self.takes
+    }
+
     pub fn has_finished(&self, adds: u64) -> bool {
         self.unfinished.first().is_none_or(|oldest| *oldest > adds)
     }
@@ -233,8 +237,14 @@ impl<T: Hash + Eq + Clone> Keys<T> {
         dropped
     }
 
+    /// That is the earliest, unless one that has only just become due is more urgent. It must not wait behind a crowd.
     fn fire_next_timer(&mut self, now: Instant) {
-        if let Some(((at, _), key)) = self.schedule.pop_first()
+        let latest = self.schedule.range(..=(now, u64::MAX)).rev().take(MIN_TIMERS_PER_CALL);
+        let urgency = |(place, key): &(&(Instant, u64), &T)| {
+            (self.timers.get(*key).map(|timer| timer.priority), Reverse(**place))
+        };
+        let next = latest.chain(self.schedule.first_key_value()).max_by_key(urgency).map(|(place, _)| *place);
+        if let Some(((at, _), key)) = next.and_then(|place| self.schedule.remove_entry(&place))
             && let Some(priority) = self.cancel_timer(&key)
         {
             self.add(key, priority, at.min(now));

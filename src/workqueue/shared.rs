@@ -272,6 +272,9 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
     .await
 }
 
+/// A drain in which no key has been in progress for so long has lost its workers.
+const DESERTED_AFTER: Duration = Duration::from_secs(10);
+
 /// What a queue holds at one moment.
 pub(crate) struct Load {
     /// The keys that are ready, delayed or in progress, and an estimate of their memory.
@@ -292,6 +295,8 @@ pub(crate) trait Drain: Send + Sync {
     fn halt(&self);
     /// Ends when the queue has drained, is shut down plainly or is dropped. It does not keep the queue alive.
     fn drained(self: Arc<Self>) -> BoxFuture<'static, ()>;
+    /// The same, but halts the queue if nobody works on its keys.
+    fn drained_or_deserted(self: Arc<Self>) -> BoxFuture<'static, ()>;
     fn shut_down(&self);
     /// The `Debug` form of each key in progress, longest running first.
     fn in_progress(&self) -> Vec<String>;
@@ -322,6 +327,21 @@ impl<T: Hash + Eq + Clone + Debug + Send + Sync + 'static> Drain for Shared<T> {
         let queue = Arc::downgrade(&self);
         Box::pin(async move {
             wait(|| queue.upgrade(), Goal::Drained, |_, _| Some(())).await;
+        })
+    }
+
+    fn drained_or_deserted(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        let activity = |state: &mut State<T>, _| (state.keys.takes(), state.keys.in_progress().len());
+        Box::pin(async move {
+            let mut before = self.update(activity);
+            while tokio::time::timeout(DESERTED_AFTER, self.clone().drained()).await.is_err() {
+                let (takes, in_progress) = std::mem::replace(&mut before, self.update(activity));
+                if in_progress == 0 && before == (takes, 0) {
+                    let keys = self.load().keys;
+                    tracing::warn!(keys, "no worker takes the keys of {}, so the shutdown leaves them", self.label);
+                    self.halt();
+                }
+            }
         })
     }
 

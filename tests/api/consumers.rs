@@ -122,3 +122,35 @@ async fn a_healthy_program_logs_nothing() {
     assert!(informer.stats().dropped_events > 0);
     warnings.expect(&[]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn stuck_handlers_from_one_line_are_each_named_up_to_a_few() {
+    let (scene, warnings) = (Scene::with(&["a"]), Warnings::capture());
+    let informer = scene.informer().await;
+    let add = |number| informer.add_event_handler(named(&format!("h{}", number / 2)).on_add_async(|_, _| pending()));
+    let _stuck: Vec<_> = (0..40).map(add).collect();
+    pass(299.0).await;
+    warnings.expect(&["h0", "h1", "h2", "h3", "h4"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_burst_before_a_long_quiet_is_not_a_lasting_overflow() {
+    let (scene, warnings) = (Scene::with(&["a"]), Warnings::capture());
+    let informer = scene.informer().await;
+    let _slow = informer.add_event_handler(named("billing").on_update_async(|_, _| pass(1.0))).unwrap();
+    churn(&scene, 150, 0.1).await;
+    pass(HOUR).await;
+    warnings.expect(&[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leak_of_one_listener_in_three_is_named_too() {
+    let (scene, warnings) = (Scene::with(&[]), Warnings::capture());
+    let (informer, mut kept) = (scene.informer().await, Vec::new());
+    for number in 0..3100 {
+        kept.extend(Some(informer.subscribe()).filter(|_| number % 3 == 0));
+        kept.last_mut().unwrap().try_recv();
+        pass(1.0).await;
+    }
+    warnings.expect(&["1000 listeners from"]);
+}

@@ -198,3 +198,31 @@ async fn your_own_deletes_are_hidden_at_once_unless_the_object_lingers() {
     pass(240.0).await;
     assert_eq!(tags(cache.list()), ["plain3", "reborn2"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn before_the_sync_each_read_of_a_store_that_can_fail_does() {
+    let scene = crate::scene::Scene::with(&["a"]);
+    let (informer, run) = scene.builder().index("step", kube_informer::Index::label("step")).build();
+    let store = informer.store();
+    let view = store.view(|pod| pod.name().len()).await;
+    let reads = || {
+        let of_store =
+            [store.get_decoded("ns/a").err(), store.by_index("step", "1").err(), store.index_values("step").err()];
+        let errors = of_store.into_iter().chain([view.get("ns/a").err(), view.by_index("step", "1").err()]);
+        errors.flatten().map(|error| error.kind()).collect::<Vec<_>>()
+    };
+    assert_eq!(reads(), [ErrorKind::NotCurrent; 5]);
+    tokio::spawn(run);
+    informer.wait_for_sync().await.unwrap();
+    assert_eq!(reads(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_does_not_take_a_refused_or_refiled_object_for_gone() {
+    let scene = crate::scene::Scene::with(&["a"]);
+    let refusing = scene.builder().watch(|watch| watch.max_object_bytes(10)).spawn();
+    let refiling = scene.builder().key(|_| "elsewhere".into()).spawn();
+    for (informer, kind) in [(refusing, ErrorKind::NotCurrent), (refiling, ErrorKind::InvalidInput)] {
+        assert_eq!(informer.follow("ns/a").until(|pod| pod.is_none()).await.unwrap_err().kind(), kind);
+    }
+}

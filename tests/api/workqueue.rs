@@ -419,3 +419,13 @@ async fn a_stopped_queue_does_not_go_back_to_draining() {
     queue.shut_down();
     assert!(queue.shut_down_with_drain().now_or_never().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_urgent_timer_does_not_wait_behind_a_crowd_of_due_ones() {
+    use kube_informer::workqueue::{AddOptions, LOW_PRIORITY};
+    let (queue, second) = (WorkQueue::<u32>::new(), std::time::Duration::from_secs(1));
+    (1..5000).for_each(|key| queue.add_with(key, AddOptions::new().priority(LOW_PRIORITY).delay(second)));
+    queue.add_after(0, 2 * second);
+    tokio::time::advance(2 * second).await;
+    assert_eq!(*queue.get().await.unwrap(), 0);
+}

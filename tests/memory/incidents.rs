@@ -230,7 +230,7 @@ async fn a_thousand_starts_and_stops_with_a_busy_queue_finish_their_work_and_lea
 
         informer.shutdown().await;
         queue.shut_down_with_drain().await;
-        assert_eq!((finished.get(), server.open_watches()), (11, 0));
+        assert_eq!((finished.get(), server.open_watches()), (10, 0));
         workers.await.unwrap();
         Mark::now().await.assert_same_tasks(idle);
         drop((informer, queue, handler));

@@ -88,7 +88,8 @@ impl<K> Drop for Hold<K> {
 fn discard(last_claim: Claim, group: &Group, runtime: &Handle) {
     let Claim(shared) = &last_claim;
     let Some(keeper) = shared.keeper.clone() else { return };
-    let (job, exiting) = (shared.begin_file_job(), group.exiting.clone());
+    let exiting = if group.orphaned.is_cancelled() { &group.exiting } else { &group.orphaned };
+    let (job, exiting) = (shared.begin_file_job(), exiting.clone());
     runtime.spawn(async move {
         if tokio::time::timeout(EXIT_GRACE, exiting.cancelled()).await.is_err() {
             keeper.remove().await;

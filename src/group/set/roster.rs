@@ -12,6 +12,7 @@ use crate::{
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 /// A namespace and a name, either of which is empty for all.
@@ -25,6 +26,7 @@ pub(super) struct Seat {
     except: BTreeSet<String>,
     informer: Informer<()>,
     pub claim: Arc<Claim>,
+    resync: Duration,
     holds: usize,
 }
 
@@ -72,10 +74,12 @@ impl Seats {
     }
 
     /// Two members with one object would each tell its history, and the first to leave would report it deleted.
-    fn check_room_for(&self, Share { extent, identity, claim, .. }: &Share) -> Result<(), Error> {
-        let is_seated =
-            self.0.get(&place(&extent.namespace, &extent.name)).is_some_and(|seat| seat.identity == *identity);
-        let Some(other) = self.overlapping(extent).filter(|_| !is_seated) else { return Ok(()) };
+    fn check_room_for(&self, Share { extent, identity, claim, resync, .. }: &Share) -> Result<(), Error> {
+        let own = self.0.get(&place(&extent.namespace, &extent.name)).filter(|seat| seat.identity == *identity);
+        if own.is_some_and(|seat| seat.resync != *resync && !resync.is_zero()) {
+            return Err(Error::invalid(format!("{} is already held with another resync period", claim.0.description)));
+        }
+        let Some(other) = self.overlapping(extent).filter(|_| own.is_none()) else { return Ok(()) };
         let (new, other) = (&claim.0.description, &other.claim.0.description);
         Err(Error::invalid(format!("{new} may have objects in common with {other}, so it needs a set of its own")))
     }
@@ -113,10 +117,8 @@ impl Roster {
             let holds = stopped.as_ref().map_or(0, |seat| seat.holds) + 1;
             let entry = Entry { informer: share.handle(asker), is_placeholder: false };
             let (number, identity, except) = (roll.join(&entry), identity.clone(), extent.except.clone());
-            seats.insert(
-                place,
-                Seat { number, identity, except, informer: entry.informer, claim: claim.clone(), holds },
-            );
+            let (informer, claim, resync) = (entry.informer, claim.clone(), share.resync);
+            seats.insert(place, Seat { number, identity, except, informer, claim, resync, holds });
             replaced.extend(stopped);
         }
         Ok(replaced)

@@ -157,7 +157,10 @@ where
         reader: Store<K>,
         dyntype: K::DynamicType,
     ) -> Self {
-        Self::reading(reader, dyntype.clone()).with_foreign_store().trigger(trigger_self(trigger.map(Ok), dyntype))
+        let mut is_fresh = triggers::is_newer_than_first_contents(reader.clone());
+        let requests = trigger_self(trigger.map(Ok), dyntype.clone());
+        let signals = requests.map_ok(move |request| Request { is_fresh: is_fresh(&request.obj_ref), request });
+        Self::reading(reader, dyntype).with_foreign_store().signals(signals)
     }
 
     /// A controller that reconciles each object that an informer or a set has, adds, changes or resyncs, and keeps it

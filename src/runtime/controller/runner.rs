@@ -24,7 +24,7 @@ use futures::{
 use kube_client::Resource;
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::SeqCst},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -35,6 +35,8 @@ use tracing::{Instrument, Span, instrument::Instrumented};
 const STARTS_PER_TURN: usize = 16;
 /// A trigger that is always ready must not keep reconciles from starting.
 const REQUESTS_PER_POLL: usize = 1024;
+/// A requeue after this long is a periodic check, like a resync. A sooner one goes on with the work, at its priority.
+const PERIODIC: Duration = Duration::from_secs(30);
 
 pub(super) type Outcome<K, E, Q> = Result<(ObjectRef<K>, Action), Error<E, Q>>;
 type Taken<K> = Guard<Arc<Task<K>>>;
@@ -78,6 +80,8 @@ where
         debounced_until: Instant::now(),
         running: FuturesUnordered::new(),
         held: FuturesUnordered::new(),
+        premature: Vec::new(),
+        relist_end: None,
         failures: Failures::default(),
         starts_in_turn: 0,
         queue,
@@ -112,6 +116,9 @@ struct Runner<K: Resource + 'static, Q, Requests, Start, Policy, Fut: Future> {
     running: FuturesUnordered<Join<Instrumented<Fut>, Ready<Reconcile<K>>>>,
     /// Each owns a task that waits for a cache. The queue counts it as in progress, and so keeps its next turn back.
     held: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// Requests for versions that the store will have when its relist ends, and the wait for that.
+    premature: Vec<ReconcileRequest<K>>,
+    relist_end: Option<BoxFuture<'static, bool>>,
     failures: Failures<Arc<Task<K>>>,
     starts_in_turn: usize,
     store: Store<K>,
@@ -150,6 +157,7 @@ where
             while let Poll::Ready(Some(())) = self.held.poll_next_unpin(cx) {}
             self.poll_gate(cx)?;
             self.take_requests(cx)?;
+            self.poll_premature(cx);
             if self.is_stopping && self.running.is_empty() {
                 return Poll::Ready(None);
             }
@@ -187,8 +195,39 @@ where
     fn admit(&mut self, Request { request, is_fresh }: Request<K>) {
         // A stream does not say which of its items are an initial list, but those come before the store is ready.
         let is_initial = self.gate.is_some() && !self.store.hub().has_synced();
-        let priority = if is_fresh && !is_initial { 0 } else { LOW_PRIORITY };
+        let mut priority = if is_fresh && !is_initial { 0 } else { LOW_PRIORITY };
+        if !is_initial && self.is_from_relist(&request) {
+            if !self.store_has(&request.obj_ref) {
+                return self.premature.push(request);
+            }
+            priority = LOW_PRIORITY;
+        }
         self.enqueue(request, priority, self.config.debounce);
+    }
+
+    /// A stream gives the objects of a relist before its store shows them.
+    fn is_from_relist(&self, request: &ReconcileRequest<K>) -> bool {
+        request.obj_ref.extra.resource_version.is_some() && self.store.hub().is_staging.load(SeqCst)
+    }
+
+    fn store_has(&self, ObjectRef { namespace, name, extra, .. }: &ObjectRef<K>) -> bool {
+        let found = self.store.locate(namespace.as_deref(), name, extra.uid.as_deref());
+        found.iter().any(|stored| Some(stored.version()) == extra.resource_version.as_deref())
+    }
+
+    /// Queues the requests that came before their objects, once the store has those.
+    fn poll_premature(&mut self, cx: &mut Context<'_>) {
+        if self.premature.is_empty() {
+            return;
+        }
+        let hub = self.store.hub().clone();
+        let relist_end = async move { hub.until(|| !hub.is_staging.load(SeqCst)).await };
+        if self.relist_end.get_or_insert_with(|| relist_end.boxed()).poll_unpin(cx).is_ready() {
+            self.relist_end = None;
+            for request in std::mem::take(&mut self.premature) {
+                self.enqueue(request, 0, self.config.debounce);
+            }
+        }
     }
 
     fn enqueue(&mut self, request: ReconcileRequest<K>, priority: i32, debounce: Duration) {
@@ -280,7 +319,8 @@ where
             stopwatch.finish(result.is_ok(), delay.is_some());
         }
         if delay.is_some() {
-            self.queue.add_debounced(Arc::new(task.again(reason)), task.priority(), delay, self.config.debounce);
+            let priority = if result.is_ok() && delay >= Some(PERIODIC) { LOW_PRIORITY } else { task.priority() };
+            self.queue.add_debounced(Arc::new(task.again(reason)), priority, delay, self.config.debounce);
         }
         let reference = task.object.clone();
         if let Some(wait) = writes.wait_until_cached(&reference) {
@@ -296,7 +336,8 @@ where
     /// Whether work is under way or waits for anything but a requeue's timer.
     #[cfg(feature = "testing")]
     fn is_busy(&self) -> bool {
-        let is_waiting = self.gate.is_some() || !self.held.is_empty() || Instant::now() < self.debounced_until;
+        let is_held = !self.held.is_empty() || !self.premature.is_empty();
+        let is_waiting = self.gate.is_some() || is_held || Instant::now() < self.debounced_until;
         !self.running.is_empty() || (is_waiting && !self.is_stopping)
     }
 }

@@ -140,6 +140,18 @@ pub(super) fn everything<K: Resource<DynamicType: Clone>>(
     })
 }
 
+/// A subscriber of a shared store first gives what the store has, and does not say where that ends. Any version that
+/// is newer than all that the store had at the first item is a fresh change.
+pub(super) fn is_newer_than_first_contents<K: Resource>(store: Store<K>) -> impl FnMut(&ObjectRef<K>) -> bool {
+    let mut newest = None::<Option<u64>>;
+    move |object| {
+        let find =
+            || store.cache().snapshot().iter().filter_map(|(_, entry)| entry.interned.version().parse().ok()).max();
+        let version = object.extra.resource_version.as_ref().and_then(|version| version.parse().ok());
+        version.is_none() || version > *newest.get_or_insert_with(find)
+    }
+}
+
 /// Requests for whatever `mapper` relates to each object of a stream.
 pub(super) fn related<K, Other, S, I>(
     objects: S,

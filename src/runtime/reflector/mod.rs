@@ -6,6 +6,7 @@ mod decoder;
 mod handle;
 mod index;
 mod names;
+mod narrowness;
 mod objects;
 mod reader;
 pub(super) mod reflect;

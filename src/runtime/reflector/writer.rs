@@ -1,6 +1,6 @@
 //! Puts the objects of watcher events into the cache.
 
-use super::{Lookup, ReflectHandle, Store, built_in, codec::Codec, decoder::Decode};
+use super::{Lookup, ReflectHandle, Store, built_in, codec::Codec, decoder::Decode, narrowness::Narrowness};
 use crate::{
     error::Error,
     listener::Publisher,
@@ -21,7 +21,7 @@ use std::{
     borrow::Cow,
     collections::HashSet,
     fmt,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::SeqCst},
     task::{Context, Poll},
     time::Duration,
 };
@@ -37,7 +37,7 @@ const WARNING_PERIOD: Duration = Duration::from_secs(300);
 ///
 /// | The object | Is kept as |
 /// |---|---|
-/// | Comes straight from a [`watcher`](crate::runtime::watcher()), with or without a backoff | The server's JSON |
+/// | Comes straight from a [`watcher`](crate::runtime::watcher()), with or without a backoff | The server's JSON, or `Arc<K>` if that is far smaller |
 /// | Is a stable kind of k8s-openapi's, its `PartialObjectMeta`, or a `DynamicObject` | Its own JSON |
 /// | Is given to a writer [`with_serde`](Self::with_serde) | Its own JSON |
 /// | Is any other, as a custom resource is after `modify` or `boxed` | `Arc<K>` |
@@ -51,6 +51,7 @@ pub struct Writer<K> {
     codec: Option<Codec<K>>,
     /// Finds the `Decode<K>` in an original. `None` if originals are not wanted.
     decode_of: Option<fn(&Original) -> Option<Decode<K>>>,
+    narrowness: Narrowness,
     /// The reason for keeping objects decoded has been logged, or needs no telling.
     has_explained: bool,
     /// The queue size of each subscriber, if the writer is shared.
@@ -86,7 +87,7 @@ impl<K: Lookup + Clone + Send + Sync + 'static> Writer<K> {
     }
 
     /// Interns each object as its own JSON, so that a type of yours saves memory after `modify`, or when it is fed by
-    /// hand. It also keeps a narrow type from holding the members that it ignores.
+    /// hand.
     ///
     /// You vouch that serde shows all of the type: a skipped field is lost, and a redacted or rounded one comes back as
     /// it was written. `testing::check_round_trip` finds those. The writer itself decodes each object's JSON, and keeps
@@ -140,13 +141,19 @@ impl<K: Lookup + Clone> Writer<K> {
         let similar = self.publisher.writer().similar(head.key());
         let intern =
             |json: &[u8], pinned| self.interner.intern_item(json, &head, head.key(), similar.as_deref(), pinned);
-        if let Some(Ok(interned)) = exact.map(|json| intern(&json, None)) {
+        let original = original.filter(|_| matches!(exact, Some(Cow::Borrowed(_))));
+        let exact = exact.filter(|_| !original.is_some_and(|original| self.narrowness.rules_out(original)));
+        if let Some(Ok(interned)) = exact.map(|json| intern(&json, None))
+            && !original.is_some_and(|original| self.narrowness.is_lighter_decoded(&interned, original))
+        {
             return Ok(interned);
         }
         let (decoder, identity) = (&self.reader.decoder, json!({ "metadata": identity(&head) }).to_string());
         let pinned = intern(identity.as_bytes(), Some((decoder.erase)(Arc::new(object.clone()))))?;
         let pinned = decoder.describer.adopt(pinned);
-        self.explain_pinning(head.key());
+        if original.is_none() {
+            self.explain_pinning(head.key());
+        }
         Ok(pinned)
     }
 
@@ -185,6 +192,7 @@ impl<K> Writer<K> {
             publisher,
             codec: None,
             decode_of: None,
+            narrowness: Narrowness::new(),
             has_explained: true,
             buf_size: None,
             last_len: 0,
@@ -260,6 +268,7 @@ impl<K> Writer<K> {
                 Err(error) => self.reader.cache().report(error),
             },
         }
+        self.publisher.hub().is_staging.store(matches!(event, Event::InitApply(_)), SeqCst);
         self.publisher.hub().note_version();
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     error::Error,
-    object::{Field, decode_slice},
+    object::{Field, decode_slice, weigh},
     reflector::Receiver,
     runtime::{
         handover::{Original, offer_original},
@@ -44,7 +44,7 @@ impl<K: DeserializeOwned> Receiver for Decoder<K> {
 impl<K: DeserializeOwned + 'static> Reader for Decoder<K> {
     fn hand_over(&self, item: &Item) {
         let decode = const { &(crate::store::decode::<K> as Decode<K>) };
-        offer_original(|| Original { json: item.json.clone(), decode });
+        offer_original(|| Original { json: item.json.clone(), decode, weigh: weigh::<K> });
     }
 
     /// A `K` of the item's type and metadata alone or, failing that, of its identity.

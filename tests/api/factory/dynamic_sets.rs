@@ -521,18 +521,21 @@ async fn a_refused_hold_is_taken_when_another_holder_makes_room() {
 #[tokio::test(start_paused = true)]
 async fn a_program_that_exits_keeps_its_files_and_a_stopped_member_loses_its_own() {
     let ((server, ..), folder, errors) = (scene(&["a/1"]), crate::seeded::folder(), Log::default());
-    for (ending, expected) in [("early return", 1), ("late shutdown", 1), ("stopped member", 0)] {
+    for (ending, expected) in
+        [("early return", 1), ("early return beside a task", 1), ("late shutdown", 1), ("stopped member", 0)]
+    {
         let (factory, set) = saving(&server, folder.path(), &errors);
         let hold = set.hold(&one("a/1")).unwrap();
         set.wait_until_current().await.unwrap();
         if ending == "stopped member" {
             set.informers()[0].1.shutdown().await;
         }
+        let _in_task = (ending == "early return beside a task").then(|| set.clone());
         drop((hold, set));
         if ending == "late shutdown" {
             factory.shutdown().await;
         }
-        let _factory = Some(factory).filter(|_| ending != "early return");
+        let _factory = Some(factory).filter(|_| !ending.starts_with("early return"));
         sleep(60 * SECOND).await;
         assert_eq!((files(folder.path()), errors.take()), (expected, vec![]), "{ending}");
     }

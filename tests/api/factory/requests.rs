@@ -91,7 +91,7 @@ async fn each_request_has_its_error_handler_and_its_resync_period() {
     let factory = InformerFactory::new(server.client());
     let (first, second, set) = (reporting("first"), reporting("second"), factory.dynamic_set());
     let informers = [&first, &second, &second].map(|request| factory.informer_for(request).unwrap());
-    let (_held, dropped) = (set.hold(&reporting("held")).unwrap(), set.hold(&reporting("dropped")).unwrap());
+    let (_held, dropped) = (set.hold(&reporting("held")).unwrap(), set.hold(&reporting("gone")).unwrap());
     drop(dropped);
     start(&factory).await;
     assert_eq!(calls.take(), ["first", "second", "held"]);
@@ -164,4 +164,16 @@ async fn a_removed_informer_runs_until_its_last_user_has_gone() {
     assert_eq!((server.open_watches(), factory.health().len()), (0, 0));
     let error = mine.get_checked("a/1").unwrap_err();
     assert!(error.kind() == ErrorKind::Stopped && error.to_string().contains("last handle"), "{error:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_would_be_dropped_in_silence_is_refused() {
+    let factory = InformerFactory::new(crate::seeded::server().client());
+    let with = |edit: Edit| Collection::new().configure(edit);
+    assert_refused(factory.informer_for(&with(|maps| maps.labels("tier in ("))), "selector");
+    let blind = with(|maps| maps.prune(paths("/data")).transform(|_| {}).index("a", Index::paths(paths("/data/a"))));
+    assert_refused(factory.informer_for(&blind), "/data/a");
+    let set = factory.dynamic_set();
+    let _hold = set.hold(&Collection::new()).unwrap();
+    assert_refused(set.hold(&with(|maps| maps.resync(SECOND))), "another resync period");
 }

@@ -177,3 +177,20 @@ async fn a_worker_that_is_stuck_does_not_cost_the_last_save() {
     factory.shutdown_within(10 * SECOND).await.unwrap_err();
     assert_eq!((std::fs::read_dir(folder.path()).unwrap().count(), informer.health().state), (1, State::Stopped));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_slow_workers_but_not_for_ones_that_are_gone() {
+    let (factory, warnings) =
+        (InformerFactory::new(crate::seeded::server().client()), crate::warnings::Warnings::capture());
+    let [slow, deserted] = ["slow", "deserted"].map(|name| attached(&factory, name));
+    [&slow, &slow, &deserted].iter().zip(["a", "b", "c"]).for_each(|(queue, key)| queue.add(key.into()));
+    let work = async |_| {
+        sleep(25 * SECOND).await;
+        Ok::<_, ()>(())
+    };
+    _ = tokio::time::timeout(SECOND, deserted.run(1, work)).await;
+    let start = Instant::now();
+    tokio::join!(slow.run(1, work), factory.shutdown());
+    assert_eq!((start.elapsed(), deserted.len()), (50 * SECOND, 1));
+    warnings.expect(&[r#"no worker takes the keys of the queue "deserted""#]);
+}

@@ -151,3 +151,23 @@ async fn an_object_that_no_longer_decodes_stays_in_its_last_good_version_until_i
     put("seen", "3");
     assert_eq!(numbers().await, [[Some(3), None, None, Some(2)]; 4]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_type_that_ignores_most_of_an_object_does_not_keep_that() {
+    #[derive(Clone, Debug, Resource, Deserialize)]
+    #[resource(inherit = ConfigMap)]
+    struct Narrow {
+        metadata: ObjectMeta,
+    }
+    let (server, mut random) = (crate::seeded::server(), fastrand::Rng::with_seed(1));
+    for name in 0..20 {
+        let text = String::from_iter((0..20_000).map(|_| random.alphanumeric()));
+        let data = Some([("text".into(), text)].into());
+        server.apply(&ConfigMap { data, ..config_map(&name.to_string(), "1") }).unwrap();
+    }
+    let (narrow, writer) = reflector::store::<Narrow>();
+    let (_, is_interned) = only(narrow.clone(), watch(&server).reflect(writer)).await;
+    assert!(!is_interned && narrow.len() == 20 && narrow.report().total_bytes < 20 * 3000, "{}", narrow.report());
+    let (wide, writer) = reflector::store::<Secretive>();
+    assert!(only(wide, watch(&server).reflect(writer)).await.1);
+}

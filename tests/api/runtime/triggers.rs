@@ -150,15 +150,21 @@ async fn every_kind_of_trigger_matches_owners_by_group_and_kind() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fresh_change_goes_before_the_initial_list_a_relist_and_a_bulk_request() {
-    for way in 0..3 {
+    for way in 0..4 {
         let (server, (all, on_all)) = (server_with(100), mpsc::unbounded());
         let api = Api::<ConfigMap>::all(server.client());
         let controller = match way {
             0 => maps(&server),
             1 => Controller::for_informer(&Informer::builder(api).spawn()),
-            _ => {
+            2 => {
                 let (reader, writer) = reflector::store();
                 Controller::for_stream(watcher(api, Default::default()).reflect(writer).applied_objects(), reader)
+            }
+            _ => {
+                let (reader, writer) = reflector::store_shared(256);
+                let subscriber = writer.subscribe().unwrap();
+                tokio::spawn(watcher(api, Default::default()).reflect_shared(writer).count());
+                Controller::for_shared_stream(subscriber, reader)
             }
         };
         let reconcile = async |_, _| {
@@ -168,8 +174,8 @@ async fn a_fresh_change_goes_before_the_initial_list_a_relist_and_a_bulk_request
         let controller = controller.reconcile_all_on(on_all).with_config(Config::default().concurrency(1));
         let outcomes = controller.run(reconcile, |_, _, _| Action::await_change(), Arc::new(()));
         let mut names = outcomes.filter_map(|outcome| future::ready(outcome.ok().map(|(key, _)| key.name))).boxed();
-        // Only the controller's own watch both requests unchanged objects at a relist and knows which those are.
-        for round in 0..if way == 0 { 3 } else { 2 } {
+        // A listener is not told of the objects that a relist leaves unchanged.
+        for round in 0..if way % 2 == 0 { 3 } else { 2 } {
             match round {
                 0 => {}
                 1 => all.unbounded_send(()).unwrap(),
@@ -303,4 +309,42 @@ async fn the_resyncs_of_a_set_pass_through_the_filter() {
     factory.start();
     let options = ListenerOptions::<ConfigMap>::new().resync(1500 * SECOND).filter(|map| map.name() == "1");
     assert_eq!(within_an_hour(&mut names(Controller::for_informer(&set).trigger_options(options))).await, ["1"; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_s_requests_in_a_relist_wait_for_their_objects() {
+    let ((reader, writer), (events, received)) = (reflector::store(), mpsc::unbounded());
+    let controller = Controller::for_stream(received.map(Ok).reflect(writer).applied_objects(), reader);
+    let mut names = names(controller);
+    let versioned = |name, version: &str| {
+        let mut map = config_map(name, "1");
+        map.metadata.resource_version = Some(version.into());
+        watcher::Event::InitApply(map)
+    };
+    let first = [watcher::Event::Init, versioned("old", "1"), watcher::Event::InitDone];
+    let relist = [watcher::Event::Init, versioned("new", "2"), versioned("old", "3")];
+    for (batch, expected) in [(&first[..], &["old"][..]), (&relist, &[]), (&first[2..], &["new", "old"])] {
+        batch.iter().for_each(|event| events.unbounded_send(event.clone()).unwrap());
+        assert_eq!(super::drain(&mut names).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_change_goes_before_a_round_of_periodic_requeues() {
+    let server = server_with(0);
+    let reconcile = async |_, _| {
+        sleep(SECOND / 100).await;
+        Ok::<_, io::Error>(Action::requeue(300 * SECOND))
+    };
+    let controller = maps(&server).with_config(Config::default().debounce(SECOND).concurrency(1));
+    let outcomes = controller.run(reconcile, |_, _, _| Action::await_change(), Arc::new(()));
+    let mut names = outcomes.map(|outcome| outcome.unwrap().0.name).boxed();
+    super::drain(&mut names).await;
+    (0..300).for_each(|name| _ = server.apply(&config_map(&name.to_string(), "1")).unwrap());
+    assert_eq!(names.by_ref().take(300).count().await, 300);
+    // The whole round is due before any of it is worked on.
+    sleep(400 * SECOND).await;
+    server.apply(&config_map("new", "1")).unwrap();
+    let before = names.take_while(|name| future::ready(name != "new")).count().await;
+    assert!((99..110).contains(&before), "{before} went first, though the debounce leaves time for 100");
 }
