@@ -24,10 +24,9 @@ pub(super) struct Description {
 impl Describer {
     /// Gives a description to an object that has just been interned with a pinned copy.
     #[cfg(feature = "runtime")]
-    pub fn adopt(self: &Arc<Self>, mut object: Interned) -> Interned {
-        let extras = Arc::get_mut(&mut object).and_then(|object| object.extras.get_mut());
-        extras.expect("it is new, and pinned").description =
-            Some(Description { describer: self.clone(), object: OnceLock::new() });
+    pub fn adopt(self: &Arc<Self>, object: Interned) -> Interned {
+        let description = || Description { describer: self.clone(), object: OnceLock::new() };
+        object.extras.get().expect("it is pinned").description.get_or_init(description);
         object
     }
 
@@ -46,7 +45,7 @@ impl Stored {
     /// The same version, with all of its JSON. The first call may run a `Serialize` of the user's.
     #[inline]
     pub fn described(self: &Arc<Self>) -> &Interned {
-        let Some(Description { describer, object }) = self.extras.get().and_then(|extras| extras.description.as_ref())
+        let Some(Description { describer, object }) = self.extras.get().and_then(|extras| extras.description.get())
         else {
             return self;
         };

@@ -11,10 +11,11 @@ use crate::{
     json::{self, Invalid},
     wire::Head,
 };
+use once_cell::race::OnceBox;
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, Weak},
 };
 
 /// API servers store 10,000 levels at most.
@@ -109,8 +110,9 @@ impl Interner {
                 Error::new(ErrorKind::LimitExceeded, "its identity is past the limit of 64 KiB, or its JSON past 4 GiB")
             })?;
             let encoded = encode(builder, json, head, similar, self.max_depth, SHALLOW);
-            let (tape, depth) = encoded.map_err(|invalid| explain(invalid, self.max_depth))?;
-            Ok((tape, layout.with_depth(depth)))
+            let (mut tape, depth) = encoded.map_err(|invalid| explain(invalid, self.max_depth))?;
+            tape.layout = layout.with_depth(depth);
+            Ok(tape)
         };
         let mut spacing = Box::default();
         let encoded = attempt(json).or_else(|error: Error| {
@@ -121,12 +123,12 @@ impl Interner {
             (compact, spacing) = json::compact(json);
             attempt(&compact)
         });
-        let (tape, layout) = encoded.map_err(|error| error.with_key(key))?;
+        let tape = encoded.map_err(|error| error.with_key(key))?;
         let extras = match (spacing.is_empty(), pinned) {
-            (true, None) => OnceLock::new(),
-            (_, pinned) => Box::new(Extras::new(spacing, pinned)).into(),
+            (true, None) => OnceBox::new(),
+            (_, pinned) => OnceBox::with_value(Box::new(Extras::new(spacing, pinned))),
         };
-        Ok(Arc::new(Stored { tape, layout, extras }))
+        Ok(Arc::new(Stored { tape, extras }))
     }
 
     /// An estimate from the objects that have been decoded whole, if any have.

@@ -7,6 +7,7 @@ use super::{
     tape::{Own, Packed, Piece, Pieces, Tape},
 };
 use crate::{json, wire::Head};
+use once_cell::race::OnceBox;
 use std::{
     any::Any,
     borrow::Cow,
@@ -25,23 +26,28 @@ pub(crate) type Decoded = Arc<dyn Any + Send + Sync>;
 
 pub(crate) struct Stored {
     pub(super) tape: Tape,
-    pub(super) layout: Layout,
-    pub(super) extras: OnceLock<Box<Extras>>,
+    pub(super) extras: OnceBox<Extras>,
 }
+
+// With the counts of its `Arc` it just fills a block of 80 bytes. Any more would cost each object another 16.
+const _: () = assert!(size_of::<Stored>() <= 56);
 
 /// Where the identity lies in the prefix of the tape: the key; `namespace/name` if that is not the key; the
 /// resourceVersion; the UID. It is what the server sent, whatever a transform did to the JSON.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Layout {
     key_end: u16,
-    namespace_start: u16,
     name_start: u16,
     name_end: u16,
     version_end: u16,
-    uid_is_packed: bool,
+    flags: u8,
     /// The object is nested no deeper, unless this is the greatest value. Past `SHALLOW` it is exact.
     depth: u8,
 }
+
+/// The flags of a layout.
+const KEY_IS_CUSTOM: u8 = 1;
+const UID_IS_PACKED: u8 = 2;
 
 /// What few objects need.
 #[derive(Default)]
@@ -50,7 +56,7 @@ pub(super) struct Extras {
     /// The copy that readers get, where the JSON cannot reproduce it.
     pub pinned: Option<Decoded>,
     /// Only if the tape has nothing but the identity of the pinned copy.
-    pub description: Option<Description>,
+    pub description: OnceLock<Description>,
     /// Only if a label has an escape or invalid UTF-8, and so cannot be borrowed from the JSON.
     labels: OnceLock<BTreeMap<String, String>>,
     /// Only once a lookup has entered a compressed container. It has a place for each, in the order of the tape.
@@ -76,6 +82,11 @@ impl Extras {
 }
 
 impl Layout {
+    #[inline]
+    fn has(self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
     pub fn with_depth(self, depth: usize) -> Self {
         Self { depth: depth.try_into().unwrap_or(u8::MAX), ..self }
     }
@@ -84,18 +95,18 @@ impl Layout {
     pub fn of(key: &str, head: &Head) -> (Vec<u8>, Self) {
         // The pieces are written after the prefix, and most objects need no more room than this.
         let mut prefix = Vec::with_capacity(1024);
-        if key != head.key() {
+        let key_is_custom = key != head.key();
+        if key_is_custom {
             prefix.extend_from_slice(key.as_bytes());
         }
-        let namespace_start = prefix.len() as u16;
         prefix.extend_from_slice(head.key().as_bytes());
         let (name_start, name_end) = ((prefix.len() - head.name().len()) as u16, prefix.len() as u16);
         prefix.extend_from_slice(head.version().as_bytes());
         let version_end = prefix.len() as u16;
         let packed = json::hex::pack_uuid(head.uid().as_bytes());
         prefix.extend_from_slice(packed.as_ref().map_or(head.uid().as_bytes(), |bytes| bytes));
-        let (key_end, uid_is_packed) = (key.len() as u16, packed.is_some());
-        (prefix, Self { key_end, namespace_start, name_start, name_end, version_end, uid_is_packed, depth: 0 })
+        let flags = (KEY_IS_CUSTOM * u8::from(key_is_custom)) | (UID_IS_PACKED * u8::from(packed.is_some()));
+        (prefix, Self { key_end: key.len() as u16, name_start, name_end, version_end, flags, depth: 0 })
     }
 }
 
@@ -111,37 +122,38 @@ impl Stored {
 
     #[inline]
     pub fn key_bytes(&self) -> &[u8] {
-        self.bytes(0..self.layout.key_end)
+        self.bytes(0..self.tape.layout.key_end)
     }
 
     pub fn key(&self) -> &str {
-        self.text(0..self.layout.key_end)
+        self.text(0..self.tape.layout.key_end)
     }
 
     /// Whether a key function has given it a key other than `namespace/name`.
     pub fn has_custom_key(&self) -> bool {
-        self.layout.namespace_start != 0 || self.layout.key_end != self.layout.name_end
+        self.tape.layout.has(KEY_IS_CUSTOM)
     }
 
     pub fn name(&self) -> &str {
-        self.text(self.layout.name_start..self.layout.name_end)
+        self.text(self.tape.layout.name_start..self.tape.layout.name_end)
     }
 
     /// Empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
-        self.text(self.layout.namespace_start..self.layout.name_start.saturating_sub(1))
+        let start = if self.has_custom_key() { self.tape.layout.key_end } else { 0 };
+        self.text(start..self.tape.layout.name_start.saturating_sub(1))
     }
 
     pub fn version(&self) -> &str {
-        self.text(self.layout.name_end..self.layout.version_end)
+        self.text(self.tape.layout.name_end..self.tape.layout.version_end)
     }
 
     fn uid_bytes(&self) -> &[u8] {
-        &self.tape.prefix()[self.layout.version_end.into()..]
+        &self.tape.prefix()[self.tape.layout.version_end.into()..]
     }
 
     pub fn uid(&self) -> Cow<'_, str> {
-        if self.layout.uid_is_packed {
+        if self.tape.layout.has(UID_IS_PACKED) {
             String::from_utf8_lossy(&json::hex::unpack_uuid(self.uid_bytes())[1..37]).into_owned().into()
         } else {
             String::from_utf8_lossy(self.uid_bytes())
@@ -149,7 +161,8 @@ impl Stored {
     }
 
     pub fn has_uid_of(&self, other: &Self) -> bool {
-        self.uid_bytes() == other.uid_bytes() && self.layout.uid_is_packed == other.layout.uid_is_packed
+        self.uid_bytes() == other.uid_bytes()
+            && self.tape.layout.has(UID_IS_PACKED) == other.tape.layout.has(UID_IS_PACKED)
     }
 
     pub fn head(&self) -> Head {
@@ -172,7 +185,7 @@ impl Stored {
     }
 
     pub(super) fn depth_bound(&self) -> usize {
-        if self.layout.depth == u8::MAX { usize::MAX } else { self.layout.depth.into() }
+        if self.tape.layout.depth == u8::MAX { usize::MAX } else { self.tape.layout.depth.into() }
     }
 
     pub fn pinned(&self) -> Option<&Decoded> {
@@ -213,7 +226,8 @@ impl Stored {
         self.tape.json_len() == other.tape.json_len()
             && self.tape.prefix() == other.tape.prefix()
             && self.pinned().or(other.pinned()).is_none()
-            && ((self.tape.is_identical(&other.tape) && self.layout.with_depth(0) == other.layout.with_depth(0))
+            && ((self.tape.is_identical(&other.tape)
+                && self.tape.layout.with_depth(0) == other.tape.layout.with_depth(0))
                 || self.compact_json() == other.compact_json())
     }
 
@@ -287,8 +301,8 @@ impl Stored {
     #[inline]
     pub(super) fn own_bytes(&self, own: Own) -> &[u8] {
         match own {
-            Own::Name => self.bytes(self.layout.name_start..self.layout.name_end),
-            Own::Version => self.bytes(self.layout.name_end..self.layout.version_end),
+            Own::Name => self.bytes(self.tape.layout.name_start..self.tape.layout.name_end),
+            Own::Version => self.bytes(self.tape.layout.name_end..self.tape.layout.version_end),
             Own::Uid => self.uid_bytes(),
         }
     }
@@ -313,7 +327,9 @@ impl Stored {
     ) -> Option<()> {
         match string {
             Node::Packed(packed) => packed.unpack(self.own_bytes(Own::Name), write),
-            Node::Own(Own::Uid) if self.layout.uid_is_packed => write(&json::hex::unpack_uuid(self.uid_bytes()), None),
+            Node::Own(Own::Uid) if self.tape.layout.has(UID_IS_PACKED) => {
+                write(&json::hex::unpack_uuid(self.uid_bytes()), None)
+            }
             Node::Own(own) => [b"\"", self.own_bytes(own), b"\""].into_iter().try_for_each(|part| write(part, None)),
             _ => None,
         }

@@ -8,7 +8,7 @@ use crate::object::Stored;
 use std::{cmp::Reverse, collections::BinaryHeap};
 
 /// More would gain little, and cost a large collection time.
-const MAX_OBJECTS: usize = 128;
+const MAX_OBJECTS: usize = 256;
 /// A longer object takes more than a turn, and what is long is compressed anyway.
 const MAX_JSON_LEN: usize = 128 << 10;
 /// Encoding this much JSON takes about as long as one unit of a turn's budget.

@@ -374,7 +374,7 @@ impl<'a> Builder<'a> {
         // A copy, since shrinking in place would leave a hole after every object.
         let bytes = self.bytes.as_slice().into();
         let Self { json_len, prefix_len, .. } = *self;
-        Tape { account: Arc::clone(self.owner), bytes, claim, json_len, prefix_len }
+        Tape { account: Arc::clone(self.owner), bytes, claim, json_len, prefix_len, layout: Default::default() }
     }
 }
 

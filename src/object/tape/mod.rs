@@ -46,6 +46,7 @@ pub(super) use pieces::{Fragment, Piece, Pieces};
 pub(super) use replay::OwnTexts;
 pub(super) use template::Template;
 
+use super::stored::Layout;
 use claims::Claim;
 use std::sync::Arc;
 
@@ -64,6 +65,8 @@ pub(super) struct Tape {
     claim: Claim,
     json_len: u32,
     prefix_len: u16,
+    /// Nothing here reads it. It lies in the tape only because beside it there would be padding.
+    pub layout: Layout,
 }
 
 impl Tape {
