@@ -42,6 +42,8 @@ pub struct WatchOptions {
     pub(crate) response_timeout: Option<Duration>,
     pub(crate) backoff: (Duration, Duration),
     pub(crate) relists: Relists,
+    /// The receiver may keep no objects, and then cannot tell from a snapshot what was deleted.
+    pub(crate) needs_every_delete: bool,
     pub(crate) max_object_bytes: usize,
     pub(crate) max_depth: usize,
 }
@@ -64,6 +66,7 @@ impl Default for WatchOptions {
             response_timeout: None,
             backoff: DEFAULT_BACKOFF,
             relists: Relists::Daily,
+            needs_every_delete: false,
             max_object_bytes: 32 << 20,
             max_depth: DEFAULT_MAX_DEPTH,
         }

@@ -722,7 +722,7 @@ impl Machine {
         self.lists.note_watch_end(outcome);
         self.position.note_watch_end(outcome);
         self.shedding.note_watch_end(outcome.ending.is_expiry() && !self.position.has_advanced());
-        let verdict = self.watches.judge(outcome, &self.position, self.options.relists.period());
+        let verdict = self.watches.judge(outcome, &self.position, &self.options);
         if self.watches.polled_every.is_some() {
             self.streams.support = Support::Useless;
         }

@@ -5,10 +5,15 @@ use super::{
     verdict::{Next, Severity, Verdict, Wait},
     watchdog::Outcome,
 };
-use crate::reflector::ending::{Class, Ending};
+use crate::reflector::{
+    WatchOptions,
+    ending::{Class, Ending},
+};
 use std::time::Duration;
 
 const FRUITLESS_WATCHES_BEFORE_RELIST: u8 = 3;
+/// With the backoff between them, so many take about five minutes.
+const FRUITLESS_WATCHES_BEFORE_LOSING_EVENTS: u8 = 12;
 
 /// The watches since the last snapshot.
 #[derive(Default)]
@@ -28,15 +33,14 @@ impl Watches {
         *self = Self { list_had_no_version: version.is_empty(), polled_every: self.polled_every, ..Self::default() };
     }
 
-    /// `poll_period` is the user's `relist_every`.
-    pub fn judge(&mut self, outcome: &Outcome, position: &Position, poll_period: Option<Duration>) -> Verdict {
+    pub fn judge(&mut self, outcome: &Outcome, position: &Position, options: &WatchOptions) -> Verdict {
         let follows_backoff = std::mem::take(&mut self.follows_backoff);
         let ending = outcome.ending;
         match ending {
-            _ if ending.broke_off() => self.judge_break(outcome, position),
+            _ if ending.broke_off() => self.judge_break(outcome, position, options),
             _ if ending.may_pass() => self.reconnect().after_failure("the watch did not get through"),
             _ if self.shows_not_watchable(ending, position) => {
-                self.polled_every = poll_period;
+                self.polled_every = options.relists.period();
                 let verdict = Next::LatestSnapshot.after_failure("the resource cannot be watched");
                 self.poll().unwrap_or(verdict.reported_as(Severity::NotWatchable))
             }
@@ -46,8 +50,24 @@ impl Watches {
                 let verdict = Next::Snapshot.because("the receiver's version has expired during an outage");
                 verdict.waiting(Wait::FirstBackoff).reported_as(Severity::Routine)
             }
+            _ if options.needs_every_delete && !ending.rejects_version() => {
+                if position.has_advanced() {
+                    self.fruitless = 0;
+                }
+                self.after_fruitless_watch(options).after_failure("the server has refused the watch")
+            }
             _ => Next::Snapshot.after_failure("the server has refused the watch"),
         }
+    }
+
+    fn after_fruitless_watch(&mut self, options: &WatchOptions) -> Next {
+        self.fruitless = self.fruitless.saturating_add(1);
+        let limit = if options.needs_every_delete {
+            FRUITLESS_WATCHES_BEFORE_LOSING_EVENTS
+        } else {
+            FRUITLESS_WATCHES_BEFORE_RELIST
+        };
+        if self.fruitless >= limit { Next::Snapshot } else { self.reconnect() }
     }
 
     /// What takes the place of a watch, if the resource is polled.
@@ -59,13 +79,11 @@ impl Watches {
         if self.list_had_no_version { Next::Snapshot } else { Next::Reconnect }
     }
 
-    fn judge_break(&mut self, outcome: &Outcome, position: &Position) -> Verdict {
+    fn judge_break(&mut self, outcome: &Outcome, position: &Position, options: &WatchOptions) -> Verdict {
         // A link that never gets past the events that it has to repeat would otherwise hold the cache back for ever.
         let was_still_repeating = position.is_looking_back && !outcome.is_clean() && outcome.was_busy();
         if !position.has_advanced() && (outcome.is_short() || was_still_repeating) {
-            self.fruitless = self.fruitless.saturating_add(1);
-            let is_hopeless = self.fruitless >= FRUITLESS_WATCHES_BEFORE_RELIST;
-            let next = if is_hopeless { Next::Snapshot } else { self.reconnect() };
+            let next = self.after_fruitless_watch(options);
             return next.after_failure("the watch ended before it brought anything").reported_as(Severity::Routine);
         }
         self.fruitless = 0;

@@ -211,6 +211,7 @@ pub(in crate::runtime) fn options(config: Config) -> WatchOptions {
         watch_timeout: config.timeout.filter(|&seconds| seconds > 0).map(|seconds| Duration::from_secs(seconds.into())),
         // A relist shows in the stream.
         relists: Relists::Never,
+        needs_every_delete: true,
         ..WatchOptions::default()
     }
 }

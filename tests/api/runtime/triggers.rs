@@ -60,7 +60,9 @@ async fn a_delete_in_any_outage_reaches_the_owner_and_the_mapper() {
         (Fault::empty().on(RequestKind::Watch).times(3), false),
     ];
     for (case, (outage, is_history_lost)) in outages.into_iter().enumerate() {
-        for (way, expected) in ["0", "1", "0", "1", "0", "1"].into_iter().enumerate() {
+        // A stream keeps no objects, so only the server's history can tell it of a delete.
+        let ways = ["0", "1", "0", "1", "0", "1"].into_iter().chain((!is_history_lost).then_some("0"));
+        for (way, expected) in ways.enumerate() {
             let (server, kind) = (server_with(2), ApiResource::erase::<Secret>(&()));
             server.apply(&Secret { type_: Some("1".into()), ..child_of::<ConfigMap>("0") }).unwrap();
             let factory = InformerFactory::new(server.client());
@@ -73,7 +75,8 @@ async fn a_delete_in_any_outage_reaches_the_owner_and_the_mapper() {
                 4 => maps(&server)
                     .owns(secrets(&server), Default::default())
                     .trigger_options(ListenerOptions::<Secret>::new().only(Paths::new(["/data"]).unwrap())),
-                _ => maps(&server).watches_named(&set(), |map| (map.name_any() == "1").then(|| "child".into())),
+                5 => maps(&server).watches_named(&set(), |map| (map.name_any() == "1").then(|| "child".into())),
+                _ => maps(&server).owns_stream(watcher(secrets(&server), Default::default()).touched_objects()),
             });
             factory.start();
             reconciled(&mut names).await;

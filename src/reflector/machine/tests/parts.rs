@@ -186,7 +186,7 @@ fn the_watchdog_counts_no_time_against_a_server_while_nothing_waits_for_it() {
 #[test]
 fn watches_trust_only_an_end_that_comes_on_time() {
     for (seconds, is_trusted) in [(50, false), (100, true), (200, false)] {
-        let verdict = Watches::default().judge(&outcome(Ending::Closed, seconds), &at("7"), None);
+        let verdict = Watches::default().judge(&outcome(Ending::Closed, seconds), &at("7"), &WatchOptions::new());
         assert!(if is_trusted { matches!(verdict.next, Next::Watch) } else { matches!(verdict.next, Next::Reconnect) });
     }
 }
