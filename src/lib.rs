@@ -27,9 +27,10 @@
 //!
 //! | To | Start at |
 //! |---|---|
-//! | Write a controller | [`EventHandler::enqueue`], [`workqueue`] |
-//! | Share informers across a program | [`InformerFactory`] |
 //! | Port a kube-runtime program | The module `runtime` |
+//! | Write an operator | `runtime::Controller` |
+//! | Port a client-go controller | [`EventHandler::enqueue`], [`workqueue`] |
+//! | Share informers across a program | [`InformerFactory`] |
 //! | Skip updates that do not matter | [`ListenerOptions`], [`Paths`] |
 //! | Start with no server | [`CacheFile`] |
 //! | Split a collection among replicas | [`Shard`] |

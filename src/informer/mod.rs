@@ -4,6 +4,7 @@ mod builder;
 mod coverage;
 mod follower;
 mod health;
+mod history;
 mod intake;
 pub(crate) mod jobs;
 mod lifecycle;

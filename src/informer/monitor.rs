@@ -1,6 +1,6 @@
 //! Keeps an informer's condition, signals its changes, and passes errors on.
 
-use super::{health::State, stop::Stop};
+use super::{health::State, history::History, stop::Stop};
 use crate::{
     error::{Error, ErrorKind, catch},
     origin::{Closure, Origin},
@@ -45,8 +45,7 @@ pub(super) struct Condition {
     pub stale: BTreeMap<String, Error>,
     /// The informer waits for its factory's `start`.
     pub is_unstarted: bool,
-    /// The informer has been current, and nothing has failed since. So the store's version is of the server's history.
-    pub is_version_confirmed: bool,
+    pub history: History,
     /// Counts the changes.
     pub revision: u64,
 }
@@ -59,7 +58,7 @@ impl Condition {
     /// Returns whether that is a change.
     fn become_current(&mut self) -> bool {
         self.last_error = None;
-        self.is_version_confirmed = true;
+        self.history.confirm();
         std::mem::replace(&mut self.state, State::Current) != State::Current
     }
 }
@@ -210,6 +209,7 @@ impl Monitor {
         let error = reason.within(&self.subject);
         tracing::debug!(%error, "an informer's request is slow");
         self.update(|condition| {
+            condition.history.doubt(false);
             condition.state = match condition.state {
                 State::Starting => State::Starting,
                 State::Current | State::Slow => State::Slow,
@@ -236,7 +236,7 @@ impl Monitor {
         self.update(|condition| {
             condition.state = state;
             condition.last_error = Some(error.clone());
-            condition.is_version_confirmed = false;
+            condition.history.doubt(error.kind() == ErrorKind::Restored);
             !is_repeat
         });
         if is_repeat

@@ -4,7 +4,7 @@
 //! ahead of that version, and nobody has to report the deletes of others. A server does not tell the version of a
 //! delete, so one of your own matters until the store has reached the deleted object and no longer has it.
 
-use super::Informer;
+use super::{Informer, history::History};
 use crate::{
     error::{Error, ErrorKind},
     object::{Field, Object},
@@ -24,7 +24,10 @@ use tokio::time::Instant;
 /// Lays your own writes over an informer's cache, until the watch has caught up with them.
 ///
 /// It needs no handler: a write is kept until the cache has passed its resourceVersion, and no longer, so it can
-/// neither hide a later change nor bring back a deleted object. It keeps its informer running. To share it, put it in an `Arc`.
+/// neither hide a later change nor bring back a deleted object. While the informer is not current, the server may have
+/// been restored, so a write from that time is kept at least until the informer is.
+///
+/// It keeps its informer running. To share it, put it in an `Arc`.
 ///
 /// ```
 /// # use kube_informer::{Informer, MutationCache};
@@ -54,14 +57,16 @@ struct Writes<K> {
     ages: BTreeMap<String, u64>,
     count: u64,
     store: Store<K>,
-    /// The store's version at the start of the current access.
+    /// The store's version and history at the start of the current access.
     store_version: Option<String>,
+    history: History,
 }
 
 struct Write<K> {
     object: Object<K>,
     effect: Effect,
     recorded_at: Instant,
+    history: History,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,7 +113,8 @@ impl<K> Writes<K> {
     fn is_pending(&self, write: &Write<K>) -> bool {
         let is_ahead = self.store_version.as_ref().is_none_or(|version| is_newer(&write.object, version));
         let is_still_cached = || self.store.get(write.object.key()).is_some_and(|cached| write.is_of(&cached));
-        is_ahead || (write.is_deletion() && is_still_cached())
+        !self.history.has_replaced(write.history)
+            && (is_ahead || self.history.may_differ_from(write.history) || (write.is_deletion() && is_still_cached()))
     }
 
     fn get(&self, key: &str) -> Option<&Write<K>> {
@@ -168,6 +174,7 @@ impl<K> MutationCache<K> {
                 count: 0,
                 store: informer.store(),
                 store_version: None,
+                history: History::default(),
             }),
         }
     }
@@ -247,7 +254,7 @@ impl<K> MutationCache<K> {
         };
         let writes = &mut *self.writes();
         self.check_bounds(writes, &key).map_err(|error| error.with_key(&key))?;
-        writes.insert(Write { object, effect, recorded_at: Instant::now() });
+        writes.insert(Write { object, effect, recorded_at: Instant::now(), history: writes.history });
         Ok(())
     }
 
@@ -304,18 +311,18 @@ impl<K> MutationCache<K> {
     /// without it.
     fn writes(&self) -> MutexGuard<'_, Writes<K>> {
         let mut writes = self.writes.lock();
-        writes.store_version = if self.is_from_file() { None } else { self.store.resource_version() };
+        writes.history = self.history();
+        writes.store_version = self.store.resource_version();
         writes.trim();
         writes
     }
 
-    /// The versions in a cache file say nothing: the cluster may have been restored or rebuilt since.
-    fn is_from_file(&self) -> bool {
-        self.informer.shared().keeper.as_ref().is_some_and(|keeper| keeper.disk_age().is_some())
+    fn history(&self) -> History {
+        self.informer.shared().monitor.read(|now| now.history)
     }
 
     fn replaces(&self, written: &Write<K>, cached: &Object<K>) -> bool {
-        written.supersedes(cached) || self.is_from_file()
+        written.supersedes(cached) || self.history().may_differ_from(written.history)
     }
 
     fn pending(&self) -> Vec<Write<K>> {

@@ -56,7 +56,7 @@ impl<K> Informer<K> {
             let message = format!("{resource_version:?} is not a resourceVersion that can be waited for");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        self.shared().wait_until(|shared| shared.monitor.read(|now| now.is_version_confirmed)).await?;
+        self.shared().wait_until(|shared| shared.monitor.read(|now| now.history.is_confirmed)).await?;
         if self.hub().reached(resource_version).await { Ok(()) } else { Err(self.shared().monitor.ended()) }
     }
 

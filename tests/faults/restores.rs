@@ -10,9 +10,10 @@ use kube::{
     core::{ApiResource, DynamicObject},
 };
 use kube_informer::{
-    ErrorKind, Informer, InformerBuilder,
+    ErrorKind, Informer, InformerBuilder, MutationCache,
     testing::{ApiServer, Fault, LoggedRequest, RequestKind::*, WatchAction},
 };
+use std::time::Duration;
 
 on_each_subject!(
     a_server_that_has_passed_the_last_version_is_known_by_the_event_that_it_lacks,
@@ -46,10 +47,7 @@ async fn a_restore_between_a_proper_end_and_the_next_watch_is_noticed(subject: S
         let backup = rig.server.checkpoint();
         ["a", "d"].iter().for_each(|name| put(&rig.server, name, "lost"));
         pass(100.0).await;
-        rig.check_into([
-            Fault::none().delayed(std::time::Duration::from_secs(1)),
-            Fault::status(503, "").times(refusals),
-        ]);
+        rig.check_into([Fault::none().delayed(Duration::from_secs(1)), Fault::status(503, "").times(refusals)]);
         pass(0.1).await;
         rig.server.restore(&backup);
         rig.converges_within(100.0).await;
@@ -182,4 +180,29 @@ async fn a_relist_of_an_uncached_resource_is_paged() {
     assert_eq!(relist::<ConfigMap>(from_cache).await, "list@1");
     assert_eq!(relist::<ConfigMap>(from_etcd).await, "list/500");
     assert_eq!(relist::<Event>(from_cache).await, "list/500");
+}
+
+#[tokio::test(start_paused = true)]
+async fn own_writes_are_of_the_history_that_the_server_has_now() {
+    let rig = Rig::watching(Subject::Informer).await;
+    let overlay = MutationCache::new(rig.informer());
+    let write = |name: &str| {
+        put(&rig.server, name, "mine");
+        let written = rig.server.get::<ConfigMap>(Some("ns"), name).unwrap().unwrap();
+        overlay.mutation(&written).unwrap();
+        written.metadata.resource_version.unwrap()
+    };
+    let backup = rig.server.checkpoint();
+    (0..20).for_each(|round| put(&rig.server, "a", &format!("{round}")));
+    write("lost");
+    rig.converges_within(0.1).await;
+
+    rig.server.inject(Fault::none().delayed(Duration::from_secs(5)).on(StreamingList));
+    rig.server.restore(&backup);
+    pass(2.0).await;
+    let version = write("a");
+    assert_eq!(overlay.get("ns/a").unwrap().resource_version(), Some(version.clone().into()));
+    rig.informer().wait_for_version(&version).await.unwrap();
+    assert_eq!(rig.mirror.view(), rig.truth());
+    assert!(overlay.get("ns/lost").is_none());
 }

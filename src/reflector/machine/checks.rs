@@ -28,6 +28,8 @@ pub(super) struct Checks {
     /// Nothing has shown yet whether the resource has namespaces.
     is_scope_guessed: bool,
     failures: u8,
+    /// Nothing but failed checks has come since a snapshot, so another snapshot would lead to the same place.
+    pub follows_snapshot: bool,
     /// The server was seen to be behind the receiver. The next snapshot shows whether that is true.
     suspects_restore: bool,
     false_alarms: u8,
@@ -59,7 +61,7 @@ impl Checks {
         self.failures = 0;
         match compare_versions(theirs, ours) {
             Some(Ordering::Less) if was_consistent => self.suspect_restore(),
-            Some(Ordering::Less) => Next::ConsistentCheck.because("the server's cache is behind the receiver"),
+            Some(Ordering::Less) => Next::Check { is_consistent: true }.because("the server's cache is behind"),
             _ => Next::Watch.because("the server is not behind the receiver"),
         }
     }
@@ -75,6 +77,7 @@ impl Checks {
     }
 
     pub fn judge_failure(&mut self, ending: Ending) -> Verdict {
+        let may_pass = ending.may_pass() || matches!(ending.class(), Some(Class::ServerError | Class::TooLarge));
         match ending.class() {
             Some(Class::Rejected | Class::MethodNotAllowed) => self.give_up("the server refuses the check"),
             Some(Class::NotFound) if self.is_scope_guessed && self.namespace.is_some() => {
@@ -83,13 +86,15 @@ impl Checks {
             }
             // A snapshot would fare no better, and would cost a server in trouble far more.
             _ if ending != Ending::NoHeaders && (ending.is_outage() || ending.is_deferral()) => {
+                self.follows_snapshot = false;
                 Next::SameStage.after_failure("the server cannot be reached for now")
             }
-            _ if ending.may_pass() || matches!(ending.class(), Some(Class::ServerError | Class::TooLarge)) => {
-                self.failures = self.failures.saturating_add(1);
-                let next = if self.failures < FAILED_CHECKS_BEFORE_RELIST { Next::SameStage } else { Next::Snapshot };
-                next.after_failure("the check has failed")
+            _ if may_pass && self.failures + 1 < FAILED_CHECKS_BEFORE_RELIST => {
+                self.failures += 1;
+                Next::SameStage.after_failure("the check has failed")
             }
+            _ if self.follows_snapshot => Next::UncheckedWatch.because("a snapshot has not mended the check"),
+            _ if may_pass => Next::Snapshot.after_failure("the check keeps failing"),
             _ => Next::LatestSnapshot.after_failure("the check was refused"),
         }
     }
@@ -97,6 +102,7 @@ impl Checks {
     /// Returns whether a complete snapshot confirms a restore.
     pub fn note_snapshot(&mut self, theirs: &str, ours: &str) -> bool {
         self.failures = 0;
+        self.follows_snapshot = true;
         if self.is_scope_guessed {
             // A 404 may have meant that the whole resource was gone.
             self.namespace = Some(ANY_NAMESPACE.to_owned());

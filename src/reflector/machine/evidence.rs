@@ -18,6 +18,8 @@ use std::time::Duration;
 const BRIEF_WATCH: Duration = Duration::from_secs(3);
 /// Enough where the goal has been reached, and no bookmark is needed.
 const BRIEFEST_WATCH: Duration = Duration::from_secs(1);
+/// After this many drained watches that fell short of their goal, the server is taken to send no bookmarks.
+const MISSED_BOOKMARKS: u8 = 3;
 
 #[derive(Default)]
 enum Goal {
@@ -39,6 +41,8 @@ pub(super) struct Evidence {
     consistent_goal: Option<String>,
     /// A watch has been sent since the goal was named.
     is_watched: bool,
+    /// Drained watches that have fallen short of their goal since the last bookmark.
+    pub missed_bookmarks: u8,
 }
 
 impl Evidence {
@@ -52,7 +56,8 @@ impl Evidence {
 
     /// A request has failed or stalled, so the receiver may have missed any write up to now.
     pub fn discard(&mut self) {
-        *self = Self { is_wanted: self.is_wanted, is_lacking: self.is_wanted, ..Self::default() };
+        *self =
+            Self { is_lacking: self.is_wanted, goal: Goal::Unknown, consistent_goal: None, is_watched: false, ..*self };
     }
 
     pub fn note_snapshot_request(&mut self, now: Duration) {
@@ -117,12 +122,17 @@ impl Evidence {
     /// Returns whether the end of a watch has made the receiver current.
     pub fn note_watch_end(&mut self, outcome: &Outcome, position: &Position, expects_bookmarks: bool) -> bool {
         let is_drained = outcome.is_drained(position.has_new_events);
+        if self.note_position(position, is_drained) {
+            return true;
+        }
+        self.missed_bookmarks = self.missed_bookmarks.saturating_add((self.is_lacking && is_drained).into());
         let is_last_resort = match self.goal {
             // A busy watch is never drained, and with no version nothing else can tell.
             Goal::Unnamed => outcome.is_on_time(),
-            _ => is_drained && (outcome.was_long() || !expects_bookmarks),
+            // A link that cuts every long watch leaves only the brief ones to go by.
+            _ => is_drained && (outcome.was_long() || !expects_bookmarks || self.missed_bookmarks >= MISSED_BOOKMARKS),
         };
-        self.note_position(position, is_drained) || self.accept_if(is_last_resort, position)
+        self.accept_if(is_last_resort, position)
     }
 
     fn accept_if(&mut self, is_proof: bool, position: &Position) -> bool {

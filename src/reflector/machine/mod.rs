@@ -70,6 +70,10 @@ const HOPELESS_RETRY: Duration = Duration::from_secs(3);
 const CLOCK_PERIOD: Duration = Duration::from_secs(5);
 /// A smaller jump of the wall clock is taken for a correction of its time.
 const SUSPENSION: Duration = Duration::from_secs(10);
+/// A server keeps at least 75 s of history.
+const RESUMABLE_AGE: Duration = Duration::from_secs(60);
+/// A watch that is quiet for this long has probably brought its backlog.
+const BACKLOG_PAUSE: Duration = Duration::from_secs(1);
 /// A token that is merely being rotated gets past a 401 sooner than this.
 const LASTING_401: u8 = 3;
 
@@ -244,8 +248,7 @@ impl Machine {
             Severity::Restored => self.report_failure(Failure::restored(reason.into())),
             _ => {}
         }
-        // Only a receiver that is current can stay on a streaming list: any other needs a brief watch.
-        if !(matches!(next, Next::SameResponse) && self.evidence.is_current()) && self.watchdog.take().is_some() {
+        if !matches!(next, Next::SameResponse) && self.watchdog.take().is_some() {
             self.outputs.push_back(Output::Close);
         }
         self.pacing.start(wait, now);
@@ -266,11 +269,12 @@ impl Machine {
             }
             Next::UnpagedList => Stage::List(Listing::new(true)),
             Next::Fetch(fetches) => Stage::Fetch(fetches),
+            Next::SameResponse | Next::UncheckedWatch => Stage::Watch,
             _ if self.checks.are_useless => Stage::Watch,
-            Next::ConsistentCheck => Stage::Check { is_consistent: true },
             _ if self.evidence.needs_consistent_goal() => Stage::Check { is_consistent: true },
-            Next::Watch | Next::SameResponse if !self.evidence.lacks_goal() => Stage::Watch,
-            Next::Watch | Next::SameResponse | Next::Reconnect => Stage::Check { is_consistent: false },
+            Next::Check { is_consistent } => Stage::Check { is_consistent },
+            Next::Watch if !self.evidence.lacks_goal() => Stage::Watch,
+            Next::Watch | Next::Reconnect => Stage::Check { is_consistent: false },
         };
         let wait = self.pacing.ready_at().saturating_sub(now);
         tracing::debug!(collection = self.subject, from, to = self.stage.name(), ?wait, "{reason}");
@@ -283,6 +287,7 @@ impl Machine {
         let may_relist = self.is_watching() && !self.pacing.is_retrying;
         // Between two events, a watch can be closed at no loss.
         let quiet_since = watchdog.filter(|_| self.is_watching()).and_then(Watchdog::quiet_since);
+        let check_at = quiet_since.map(|since| since + self.watches.pause_before_check);
         let can_resume = is_place(self.position.version()) && !self.watches.list_had_no_version;
         let test_at = if let Stage::Stream(stream) = &self.stage { stream.test_at } else { None };
         let may_shed = can_resume && self.evidence.is_current();
@@ -292,7 +297,7 @@ impl Machine {
             (Timer::Deadline, watchdog.and_then(Watchdog::give_up_at)),
             (Timer::Slow, watchdog.and_then(Watchdog::slow_at)),
             (Timer::OldSnapshot, self.evidence.expires_at()),
-            (Timer::GoalNeeded, quiet_since.filter(|_| self.evidence.lacks_goal())),
+            (Timer::GoalNeeded, check_at.filter(|_| self.evidence.lacks_goal())),
             (Timer::TestStreaming, watchdog.and(test_at)),
             (Timer::Shed, quiet_since.filter(|_| may_shed).and_then(|since| self.shedding.due_at(since))),
             (Timer::Clock, watchdog.map(|_| self.clock_read_at + CLOCK_PERIOD)),
@@ -374,7 +379,7 @@ impl Machine {
             &mut Stage::Check { is_consistent } => self.checks.request(is_consistent),
             Stage::Watch => {
                 if self.evidence.lacks_goal() {
-                    debug_assert!(self.checks.are_useless);
+                    // No check has got through.
                     self.evidence.note_check(None, false);
                 }
                 let timeout = self.evidence.brief_timeout(&self.position).unwrap_or(usual_timeout);
@@ -576,6 +581,7 @@ impl Machine {
         match self.stage {
             Stage::Watch => {
                 self.handle_progress();
+                self.evidence.missed_bookmarks = 0;
                 match self.position.note_bookmark(&version) {
                     Sighting::OtherHistory => self.follow(watches::missing_witness(), now),
                     Sighting::Repeat => {}
@@ -681,7 +687,15 @@ impl Machine {
         self.evidence.note_snapshot(&version, self.schedule.is_consistent, is_last_word);
         // A polled resource whose lists have no version is not asked for a watch again.
         let poll = self.watches.poll().filter(|_| version.is_empty());
-        let next = if matches!(self.stage, Stage::Stream(_)) { Next::SameResponse } else { Next::Watch };
+        let next = match (&self.stage, &self.watchdog) {
+            (Stage::Stream(_), _) if self.evidence.is_current() => Next::SameResponse,
+            // Its version may have expired, so the check waits until the changes that it holds have come.
+            (Stage::Stream(_), Some(watchdog)) if watchdog.age(now) > RESUMABLE_AGE => {
+                self.watches.pause_before_check = BACKLOG_PAUSE;
+                Next::SameResponse
+            }
+            _ => Next::Watch,
+        };
         self.follow(poll.unwrap_or(next.because("the snapshot is complete")), now);
         self.notify(Notice::SnapshotEnd { version, is_whole, is_current: self.evidence.is_current() });
     }
@@ -719,6 +733,7 @@ impl Machine {
             self.pacing.note_healthy(outcome.age);
             self.timeouts = 0;
         }
+        self.checks.follows_snapshot = false;
         self.lists.note_watch_end(outcome);
         self.position.note_watch_end(outcome);
         self.shedding.note_watch_end(outcome.ending.is_expiry() && !self.position.has_advanced());

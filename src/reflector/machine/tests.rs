@@ -271,6 +271,9 @@ fn what_follows_a_watch() {
         (&[Silence(90), CLOSE, Headers, Fragment, FOR_EVER], "watch@7 SLOW ROUTINE (105s) check"),
         (&[Silence(90), Event(EventType::Modified, "9"), CLOSE], "watch@9"),
         (&[Silence(90), Event(EventType::Deleted, "9"), CLOSE], "watch@8"),
+        (&[Silence(40), Fragment, Silence(29)], ""),
+        (&[Silence(40), Fragment, Silence(31)], "SLOW"),
+        (&[Silence(90), Marker("9"), CLOSE, Headers, Silence(100), CLOSE, Headers, End("9", ""), Headers, Silence(100), CLOSE], "watch@9 check watch@9 watch@9"),
         (&[Silence(90), Event(EventType::Deleted, "opaque"), CLOSE], "watch@7"),
         (&[Status(Class::Expired)], "ERROR wait stream"),
         (&[Status(Class::Unavailable)], "ERROR wait check"),
@@ -330,6 +333,8 @@ fn what_makes_a_cache_current_at_its_start() {
     check_for(true, WatchOptions::new(), &[Headers], &[
         (&[Marker("7")], "SYNCED CURRENT"),
         (&[Objects(40, 40), Marker("7"), Headers, End("7", ""), Headers, Marker("7")], "test SLOW SYNCED check brief@7 CURRENT"),
+        (&[Objects(40, 40), Marker("7"), Status(Class::Forbidden), Headers, Marker("8")], "test SLOW SYNCED check brief@7 CURRENT"),
+        (&[Objects(80, 80), Marker("7"), Event(EventType::Modified, "9"), Silence(5)], "test SLOW SYNCED (1s) check"),
     ]);
     #[rustfmt::skip]
     check_for(true, WatchOptions::new().any_version(true), &[Headers], &[
@@ -350,6 +355,14 @@ fn what_makes_a_cache_current_after_an_outage() {
         (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, CHANGE], "recheck watch@7 CURRENT"),
         (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, Silence(100), CLOSE], "recheck watch@7 CURRENT watch@7"),
     ]);
+}
+
+#[test]
+fn a_cache_becomes_current_with_no_bookmarks_and_no_long_watch() {
+    const BRIEF: &[Act] = &[Headers, End("9", ""), Headers, Silence(3), CLOSE];
+    const CUT_SHORT: &[Act] = &[Headers, End("9", ""), Headers, Silence(60), CUT];
+    let start = [WATCHING, &[CUT], BRIEF, CUT_SHORT, BRIEF, CUT_SHORT].concat();
+    check_for(true, WatchOptions::new(), &start, &[(BRIEF, "brief@7 CURRENT watch@7")]);
 }
 
 #[test]

@@ -28,10 +28,14 @@ pub(super) enum Next {
     Fetch(Box<Fetches>),
     /// A watch, on a connection that may lead to another history. So a check comes first.
     Reconnect,
-    /// A check that etcd answers.
-    ConsistentCheck,
+    /// A check. etcd answers a consistent one, and the server's cache any other.
+    Check {
+        is_consistent: bool,
+    },
     /// A watch. A check comes first only if the receiver needs one in order to become current.
     Watch,
+    /// A watch, although the check has failed.
+    UncheckedWatch,
     /// The streaming list in flight goes on as the watch.
     SameResponse,
 }

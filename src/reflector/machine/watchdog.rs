@@ -63,8 +63,9 @@ pub(super) struct Watchdog {
     silent_since: Option<Duration>,
     /// When the first wait after the latest progress began. Bytes that complete nothing do not reset it.
     starved_since: Option<Duration>,
-    /// How much has come of a value that is not complete.
+    /// How much has come of a value that is not complete, and when the first wait for its rest began.
     pub unfinished: usize,
+    unfinished_since: Option<Duration>,
     /// The waits for the body that bytes have ended, and how much they may come to.
     pub link_time: Duration,
     pub max_link_time: Duration,
@@ -160,6 +161,7 @@ impl Watchdog {
     pub fn note_wait(&mut self, now: Duration) {
         self.silent_since.get_or_insert(now);
         self.starved_since.get_or_insert(now);
+        self.unfinished_since = (self.unfinished > 0).then(|| self.unfinished_since.unwrap_or(now));
     }
 
     pub fn note_bytes(&mut self, now: Duration) {
@@ -169,6 +171,7 @@ impl Watchdog {
 
     pub fn note_progress(&mut self) {
         self.starved_since = None;
+        self.unfinished_since = None;
         self.is_slow = false;
     }
 
@@ -216,7 +219,8 @@ impl Watchdog {
         let since = match self.answered_at {
             _ if self.is_slow => None,
             None => Some(self.began_at),
-            Some(_) => self.starved_since.filter(|_| self.body != Body::Watch || self.unfinished > 0),
+            Some(_) if self.body == Body::Watch => self.unfinished_since,
+            Some(_) => self.starved_since,
         };
         Some(since? + PATIENCE)
     }

@@ -24,6 +24,10 @@ pub(super) struct Watches {
     pub polled_every: Option<Duration>,
     /// A backoff has been waited out since the last watch ended.
     pub follows_backoff: bool,
+    /// How long the watch in flight must be quiet before it gives way to a check.
+    pub pause_before_check: Duration,
+    /// The last watch that ran its time has moved the receiver's version.
+    was_moving: bool,
     /// Watches in a row that ended before they could bring anything new.
     fruitless: u8,
 }
@@ -35,6 +39,7 @@ impl Watches {
 
     pub fn judge(&mut self, outcome: &Outcome, position: &Position, options: &WatchOptions) -> Verdict {
         let follows_backoff = std::mem::take(&mut self.follows_backoff);
+        self.pause_before_check = Duration::ZERO;
         let ending = outcome.ending;
         match ending {
             _ if ending.broke_off() => self.judge_break(outcome, position, options),
@@ -91,7 +96,13 @@ impl Watches {
             return missing_witness();
         }
         let verdict = if outcome.is_on_time() && !position.version().is_empty() {
-            Next::Watch.because("the watch has run its time")
+            // Even so this watch may have reached another server. One that is behind sends no event and no bookmark.
+            let was_moving = std::mem::replace(&mut self.was_moving, position.has_advanced());
+            if was_moving && !self.was_moving {
+                Next::Check { is_consistent: false }.because("the server has fallen silent")
+            } else {
+                Next::Watch.because("the watch has run its time")
+            }
         } else {
             // A server that shuts down may end its watches properly, and come back restored.
             self.reconnect().because("the watch did not end at its timeout")
