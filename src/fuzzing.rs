@@ -4,6 +4,7 @@
 pub use crate::persistence::oracle::check_cache_file;
 
 use crate::{
+    Object,
     json::{self, Paths, Selection},
     wire::{EventType, Inflated, Inflater, Item, ItemType, ListDecoder, ListPart, WatchDecoder, WatchPart},
 };
@@ -102,4 +103,9 @@ pub fn inflate(frames: &[&[u8]]) -> Option<Vec<u8>> {
             Inflated::Truncated | Inflated::Corrupt(_) => return None,
         }
     }
+}
+
+/// What the second pass over a snapshot makes of an object, if that is smaller.
+pub fn encode_again<K>(object: &Object<K>, neighbour: &Object<K>) -> Option<Object<K>> {
+    object.interned.encode_again(Some(&neighbour.interned)).map(Object::new)
 }

@@ -17,7 +17,8 @@ async fn large_factory() -> (InformerFactory, impl Sized) {
     Workload::pods(SEED, 100).load(&server);
     let factory = InformerFactory::new(server.client());
     let request = |number| {
-        let informer = factory.informer_for(&Collection::<Pod>::new().labels(format!("!absent-{number}")));
+        let informer = factory
+            .informer_for(&Collection::<Pod>::new().configure(move |pods| pods.labels(format!("!absent-{number}"))));
         let informer = informer.expect("a valid request");
         (informer.add_event_handler(EventHandler::new()).expect("a running informer"), informer)
     };

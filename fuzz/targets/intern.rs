@@ -10,7 +10,7 @@ mod oracle;
 mod tree;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kube_informer::{Interner, Object};
+use kube_informer::{Interner, Object, fuzzing};
 use serde_json::Value;
 use tree::Tree;
 
@@ -33,6 +33,13 @@ fn run(input: &[u8]) {
             (b'd', _, Some(_)) => {
                 let (object, json) = alive.remove(pick);
                 oracle::assert_bytes(&object.to_json(), &json);
+                continue;
+            }
+            (b'a', _, Some((object, json))) => {
+                if let Some(again) = fuzzing::encode_again(object, &alive[alive.len() - 1].0) {
+                    oracle::assert_bytes(&again.to_json(), json);
+                    alive[pick].0 = again;
+                }
                 continue;
             }
             // Neighbours under other names, which makes their common parts shared.
@@ -69,6 +76,16 @@ fn run(input: &[u8]) {
         if let Some((object, json)) = alive[before..].last()
             && let Some(tree) = Tree::parse(json)
         {
+            // Unlike `decode`, these go by the pieces.
+            if let Ok(expected) = serde_json::from_slice(json) {
+                oracle::assert_same_value(&object.decode_as().unwrap(), &expected);
+            }
+            if let Some((other, json)) = alive.get(pick)
+                && let Some(other_tree) = Tree::parse(json)
+            {
+                let inside = ["spec", "*", "*", "*", "0"].map(String::from).to_vec();
+                oracle::check_paths((object, &tree), (other, &other_tree), &[inside]);
+            }
             oracle::check_reads(object, &tree);
         }
     }

@@ -151,6 +151,11 @@ impl Stored {
         (again.stored_len() < self.stored_len()).then_some(again)
     }
 
+    /// That of the object's interner.
+    pub fn mean_decoded_bytes(&self) -> Option<usize> {
+        self.tape.account().decoded.get()
+    }
+
     /// Tells the object's dictionary that a snapshot is complete, so that few new texts are to be expected.
     pub fn let_dictionary_rest(&self) {
         self.tape.dictionary().rest();

@@ -309,13 +309,14 @@ impl Stored {
 
     #[inline(always)]
     fn write_string(&self, string: Node<'_>, out: &mut Vec<u8>, mut note_shared: impl FnMut(u64, Range<usize>)) {
-        self.unpack(string, |part, number| {
+        let unpacked = self.unpack(string, |part, number| {
             if let Some(number) = number {
                 note_shared(number, out.len()..out.len() + part.len());
             }
             out.extend_from_slice(part);
             Some(())
         });
+        debug_assert!(unpacked.is_some(), "a piece does not unpack");
     }
 
     /// Like [`Packed::unpack`](super::tape::Packed::unpack), for any scalar or compressed container that is not stored as text.

@@ -38,6 +38,9 @@ pub(crate) struct Cache {
     pub upkeep_bytes: usize,
     /// Set for an informer until its first snapshot. A store that is fed by hand may never get one.
     pub awaits_sync: AtomicBool,
+    /// The log has said that scans keep this cache decoded.
+    #[cfg(feature = "runtime")]
+    pub has_told_of_scans: AtomicBool,
 }
 
 #[derive(Default)]
@@ -75,6 +78,8 @@ impl Cache {
             subject,
             upkeep_bytes: 2000,
             awaits_sync,
+            #[cfg(feature = "runtime")]
+            has_told_of_scans: AtomicBool::new(false),
         }
     }
 

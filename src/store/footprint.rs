@@ -34,7 +34,8 @@ impl Cache {
                 (index.definition.name.clone(), Tally { count: index.distinct_values(), bytes: index.bytes() })
             })
             .collect();
-        let per_copy = self.interner.mean_decoded_bytes().map(|bytes| ARC_COUNTS + bytes);
+        let of_a_member = || table.slots.iter().next()?.1.interned.mean_decoded_bytes();
+        let per_copy = self.interner.mean_decoded_bytes().or_else(of_a_member).map(|bytes| ARC_COUNTS + bytes);
         // A copy that was never decoded here is known only by its type, and is taken to own twice that.
         let pinned_bytes = per_copy.map_or(3 * table.pinned_bytes, |bytes| table.pinned * bytes);
         let decoded =

@@ -9,6 +9,8 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 
 /// More would gain little, and cost a large collection time.
 const MAX_OBJECTS: usize = 256;
+/// A `runtime` writer commits in one call, so the whole pass must take only milliseconds.
+const MAX_TOTAL_JSON_LEN: usize = 4 << 20;
 /// A longer object takes more than a turn, and what is long is compressed anyway.
 const MAX_JSON_LEN: usize = 128 << 10;
 /// Encoding this much JSON takes about as long as one unit of a turn's budget.
@@ -16,8 +18,9 @@ const BYTES_PER_UNIT: usize = 128;
 
 #[derive(Default)]
 pub(super) struct SecondPass {
-    /// The size and the slot of each object, with the smallest on top.
-    largest: BinaryHeap<Reverse<(usize, usize)>>,
+    /// The size, the slot and the length of the JSON of each object, with the smallest on top.
+    largest: BinaryHeap<Reverse<(usize, usize, usize)>>,
+    total_json_len: usize,
     /// The last slot goes first, so that each object has a neighbour that knows all that the dictionary has learned.
     due: BinaryHeap<usize>,
 }
@@ -25,16 +28,20 @@ pub(super) struct SecondPass {
 impl SecondPass {
     pub fn consider(&mut self, slot: usize, object: &Stored) {
         if object.json_len() <= MAX_JSON_LEN {
-            self.largest.push(Reverse((object.stored_len(), slot)));
+            self.largest.push(Reverse((object.stored_len(), slot, object.json_len())));
+            self.total_json_len += object.json_len();
         }
-        if self.largest.len() > MAX_OBJECTS {
-            self.largest.pop();
+        while (self.largest.len() > MAX_OBJECTS || self.total_json_len > MAX_TOTAL_JSON_LEN)
+            && let Some(Reverse((.., json_len))) = self.largest.pop()
+        {
+            self.total_json_len -= json_len;
         }
     }
 
     /// Works as far as `budget` goes. The budget is left at zero unless all is done.
     pub fn run(&mut self, table: &mut Table, budget: &mut usize) {
-        self.due.extend(self.largest.drain().map(|Reverse((_, slot))| slot));
+        self.due.extend(self.largest.drain().map(|Reverse((_, slot, _))| slot));
+        self.total_json_len = 0;
         while *budget > 0
             && let Some(slot) = self.due.pop()
         {

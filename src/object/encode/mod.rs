@@ -31,7 +31,8 @@ const MAX_SHARED_DEPTH: usize = 100;
 /// Text this short takes less room than a fragment would save, so it is shared only as part of a run.
 const TINY: usize = 5;
 /// A long container at this level is compressed if it shares little. A lookup inside it has to expand it, so the level
-/// is below what most programs read: a version's schema in a CRD, or a container's arguments in a Pod.
+/// is below what most programs read: a version's schema in a CRD, or a container's arguments in a Pod. A list of
+/// objects is spared, since a Deployment has its containers there.
 const COMPRESSED_LEVEL: usize = 4;
 
 /// The object that the input is compared with.
@@ -376,7 +377,7 @@ impl<'a> Encoder<'a> {
             self.tape.literal(text);
         }
         let len = self.tape.last_len();
-        if place.level == COMPRESSED_LEVEL && len >= MIN_LZ4.max(text.len() / 2) {
+        if place.level == COMPRESSED_LEVEL && len >= MIN_LZ4.max(text.len() / 2) && !text.starts_with(b"[{") {
             self.tape.compress_last(text, len / 4 * 3);
         }
     }

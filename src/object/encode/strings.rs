@@ -44,8 +44,8 @@ impl<'a> Encoder<'a> {
             let general = Template::of_words(text, self.own.get(Own::Name));
             let to_beat = general.as_ref().map_or(text.len() / 2, |general| general.words.len());
             let special = (to_beat > FEW_WORDS && COMPARED.contains(&text.len()))
-                .then(|| Template::of_difference(text, &self.text_of(guess?)?, to_beat))
-                .flatten();
+                .then(|| guess.filter(|guess| !matches!(guess, Node::Packed(packed) if packed.is_compressed())))
+                .and_then(|guess| Template::of_difference(text, &self.text_of(guess?)?, to_beat));
             if !self.try_template(special, &mut missed[0]) && !self.try_template(general, &mut missed[1]) {
                 self.without_template(text, guess);
             }
@@ -61,10 +61,12 @@ impl<'a> Encoder<'a> {
         self.tape.template(&template).map_err(note).is_ok()
     }
 
-    /// The JSON of a guess, if that is a string.
+    /// The JSON of a guess, if that is a string which is not too long to expand.
     fn text_of(&self, guess: Node<'a>) -> Option<Cow<'a, [u8]>> {
         let text = match guess {
-            Node::Packed(packed) if !packed.is_compressed() => self.similar?.expand(guess).into(),
+            Node::Packed(packed) if packed.expanded_len().is_none_or(|len| len < COMPARED.end) => {
+                self.similar?.expand(guess).into()
+            }
             _ => Cow::Borrowed(guess.text()?),
         };
         text.starts_with(b"\"").then_some(text)

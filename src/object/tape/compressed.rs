@@ -51,6 +51,19 @@ pub(super) fn expand(payload: &[u8], mut write: impl FnMut(&[u8]) -> Option<()>)
     [quote, &bytes, quote].into_iter().try_for_each(&mut write)
 }
 
+/// The length of the JSON of a payload, which is found without expanding it.
+pub(super) fn expanded_len(payload: &[u8]) -> Option<usize> {
+    let &[first, form, ref bytes @ ..] = payload else { return None };
+    let innermost = if form & IS_LZ4 != 0 { lz4_len(bytes)? } else { bytes.len() };
+    let contents = (0..form & !IS_LZ4).try_fold(innermost, |len, _| base64::encoded_len(len, true))?;
+    Some(contents + if first == b'"' { 2 } else { 0 })
+}
+
+/// The length of what a delta, or any other block of lz4, expands to.
+pub(super) fn lz4_len(block: &[u8]) -> Option<usize> {
+    Some(lz4_flex::block::uncompressed_size(block).ok()?.0)
+}
+
 /// What it takes to make `text` out of `base`.
 pub(in crate::object) fn delta(text: &[u8], base: &[u8]) -> Vec<u8> {
     lz4_flex::block::compress_prepend_size_with_dict(text, base)

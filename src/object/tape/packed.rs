@@ -2,7 +2,7 @@
 #![deny(unsafe_code)]
 
 use super::{Fragment, Pieces, compressed, format::*, template};
-use crate::json::{hex, strip_prefix};
+use crate::json::{hex, strip_prefix, value_end};
 
 /// `"2026-01-02T03:04:05Z"`: where each pair of digits lies, and how many bits it is given. The century is fixed.
 const TIME_TEMPLATE: [u8; 22] = *b"\"2000-00-00T00:00:00Z\"";
@@ -39,6 +39,16 @@ impl<'a> Packed<'a> {
     #[inline]
     pub fn first_byte(self) -> u8 {
         if self.is_compressed() { payload(self.0.bytes())[0] } else { b'"' }
+    }
+
+    /// The length of the JSON, if the piece is compressed or a delta.
+    #[inline]
+    pub fn expanded_len(self) -> Option<usize> {
+        match self.0.bytes()[0] {
+            COMPRESSED => compressed::expanded_len(payload(self.0.bytes())),
+            DELTA => compressed::lz4_len(payload(self.0.bytes())),
+            _ => None,
+        }
     }
 
     /// Tells this piece from the others of its tape.
@@ -85,6 +95,10 @@ impl<'a> Packed<'a> {
         if matches!(self.0.bytes()[0], TIME | TIME_LAST) {
             // Packing a time is quicker than unpacking one.
             return (pack_time(text)? == self.0.bytes()).then_some(TIME_LEN);
+        }
+        // Expanding costs as much as the old value is long, however short the new one is.
+        if self.expanded_len().is_some_and(|len| value_end(text) != Some(len)) {
+            return None;
         }
         let mut rest = text;
         self.unpack(name?, |part, _| strip_prefix(rest, part).map(|after| rest = after))?;

@@ -101,8 +101,8 @@ where
     /// A controller that watches `main_api` into a store of its own, and reconciles each object that is listed, added
     /// or changed. It keeps the bytes that the server sent, so `K` need not be `Serialize`.
     ///
-    /// Nothing is decoded until a reconcile starts. An object that then does not decode is logged, and is a
-    /// `QueueError` that names it. Reads of the [`store`](Self::store) leave it out.
+    /// A version that does not decode is logged, and is a `QueueError` that names the object. The
+    /// [`store`](Self::store) keeps the last version that did, and its reads leave out an object that has none.
     #[must_use]
     pub fn new(main_api: Api<K>, wc: watcher::Config) -> Self
     where

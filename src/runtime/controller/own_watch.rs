@@ -1,4 +1,4 @@
-//! The watches behind `Controller::new`, `owns` and `watches`. They intern the server's bytes, and decode nothing.
+//! The watches behind `Controller::new`, `owns` and `watches`. They intern the server's bytes.
 
 use super::{caches::Mirrored, own_store::OwnStore, triggers::decode_error};
 use crate::{

@@ -1,9 +1,9 @@
 //! What a controller's work queue holds: a request, addressed to one object of the store.
 
-use super::{ReconcileReason, ReconcileRequest, triggers::reference};
+use super::{ReconcileReason, ReconcileRequest};
 use crate::{
     error::Error,
-    runtime::reflector::{ObjectRef, Store},
+    runtime::reflector::{ObjectRef, Store, reference},
     store::Key,
 };
 use kube_client::Resource;

@@ -3,9 +3,8 @@
 use super::{ReconcileReason, ReconcileRequest, trigger_with};
 use crate::{
     Event as Change, Object,
-    object::Stored,
     runtime::{
-        reflector::{ObjectRef, Store},
+        reflector::{ObjectRef, Store, reference},
         watcher,
     },
 };
@@ -211,13 +210,4 @@ pub(super) fn owners<K: Resource<DynamicType: Clone>>(
         })
     };
     owners.filter_map(|owner| reference(owner.borrow())).collect()
-}
-
-pub(super) fn reference<K: Resource>(object: &Stored, dyntype: K::DynamicType) -> ObjectRef<K> {
-    let present = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let mut reference = ObjectRef::new_with(object.name(), dyntype);
-    reference.namespace = present(object.namespace());
-    reference.extra.resource_version = present(object.version());
-    reference.extra.uid = present(&object.uid());
-    reference
 }

@@ -3,7 +3,7 @@
 use super::{Lookup, ObjectRef, Store};
 use crate::{
     Index,
-    object::Interned,
+    object::Stored,
     store::{Definition, Found, Recipe},
 };
 use std::{fmt, panic::Location, sync::Arc};
@@ -100,7 +100,7 @@ impl<K> StoreIndex<K> {
     }
 }
 
-fn reference<K: Lookup>(object: &Interned, dyntype: K::DynamicType) -> ObjectRef<K> {
+pub(in crate::runtime) fn reference<K: Lookup>(object: &Stored, dyntype: K::DynamicType) -> ObjectRef<K> {
     let present = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let mut reference = ObjectRef::new_with(object.name(), dyntype);
     reference.namespace = present(object.namespace());

@@ -18,6 +18,7 @@ mod writer;
 pub(super) use decoder::Decode;
 pub use handle::ReflectHandle;
 pub use index::StoreIndex;
+pub(super) use index::reference;
 pub use kube_runtime::reflector::{Lookup, ObjectRef, ObjectRefExtra};
 pub use store::{Store, store, store_plain, store_plain_shared, store_shared};
 pub(super) use writer::identity;

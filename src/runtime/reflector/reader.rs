@@ -3,7 +3,7 @@
 use super::{
     Lookup, ObjectRef,
     decoder::{Decode, Decoder},
-    scans::ScanNotice,
+    scans,
     store::WriterDropped,
 };
 use crate::{
@@ -26,6 +26,7 @@ use std::{fmt, panic::Location, sync::Arc, time::Duration};
 ///
 /// A read decodes each object that it returns or tests. An object that is read every second or two stays decoded, and
 /// so does the whole store while it is scanned every minute or two; so two reads may or may not give the same `Arc`.
+/// Any read of more than half of the store counts as a scan.
 /// A store that stays decoded saves no memory: an [`index`](Self::index) finds objects without a scan.
 ///
 /// Lists come in no promised order, and the contents outlive the writer.
@@ -34,7 +35,6 @@ pub struct Store<K> {
     pub(super) hub: Arc<Hub>,
     pub(super) decoder: Arc<Decoder<K>>,
     reads: Reads<K>,
-    scan_notice: Arc<ScanNotice>,
     /// It is the store of an informer that has a key function.
     pub(super) has_custom_keys: bool,
 }
@@ -59,7 +59,7 @@ impl<K: Send + Sync + 'static> Store<K> {
             copies_at_hand: |cache, found| cache.copies_at_hand(found, |copy| copy.downcast().ok()),
         };
         let decoder = Arc::new(Decoder::new(decode));
-        Self { objects, hub, decoder, reads, scan_notice: Arc::default(), has_custom_keys: false }
+        Self { objects, hub, decoder, reads, has_custom_keys: false }
     }
 }
 
@@ -91,7 +91,8 @@ impl<K> Store<K> {
         K: Lookup,
     {
         let (namespace, get) = (key.namespace.as_deref(), |key: Key<'_>| (self.reads.get)(self, key));
-        if self.has_custom_keys {
+        // A name with a slash in it can spell the key of an object in another namespace.
+        if self.has_custom_keys || key.name.contains('/') {
             return get(Key::new(self.locate(namespace, &key.name, key.extra.uid.as_deref()).first()?.key_bytes()));
         }
         get(Key::of(namespace, &key.name)).or_else(|| namespace.and_then(|_| get(Key::of(None, &key.name))))
@@ -240,7 +241,7 @@ impl<K> Store<K> {
         let decode = |cold| self.reported(cache.read_cold(&cold, |object| self.decoder.take(object), !is_scan));
         let taken = take(hot, &mut cold.into_iter().filter_map(decode).filter_map(self.decoder.downcast));
         if is_kept {
-            self.scan_notice.give_if_large::<K>(cache, Location::caller());
+            scans::give_notice_if_large::<K>(cache, Location::caller());
         }
         taken
     }
@@ -271,7 +272,6 @@ impl<K> Clone for Store<K> {
             hub: self.hub.clone(),
             decoder: self.decoder.clone(),
             reads: Reads { ..self.reads },
-            scan_notice: self.scan_notice.clone(),
             ..*self
         }
     }

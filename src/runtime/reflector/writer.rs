@@ -38,7 +38,7 @@ const WARNING_PERIOD: Duration = Duration::from_secs(300);
 /// | The object | Is kept as |
 /// |---|---|
 /// | Comes straight from a [`watcher`](crate::runtime::watcher()), with or without a backoff | The server's JSON, or `Arc<K>` if that is far smaller |
-/// | Is a stable kind of k8s-openapi's, its `PartialObjectMeta`, or a `DynamicObject` | Its own JSON |
+/// | Is a kind that Kubernetes 1.33 stores and calls stable, its `PartialObjectMeta`, or a `DynamicObject` | Its own JSON |
 /// | Is given to a writer [`with_serde`](Self::with_serde) | Its own JSON |
 /// | Is any other, as a custom resource is after `modify` or `boxed` | `Arc<K>` |
 ///
@@ -237,7 +237,7 @@ impl<K> Writer<K> {
         self.publisher.hub().note_version();
     }
 
-    /// Only a change is decoded, and its reconcile then finds that copy.
+    /// Only a change is decoded. Its reconcile finds that copy, unless another change comes first.
     fn last_good_in_place_of(&self, new: &Interned) -> Option<(Interned, Error)> {
         let (cache, decoder) = (self.reader.cache(), &self.reader.decoder);
         let old = cache.get(Key::new(new.key_bytes())).filter(|old| old.has_uid_of(new) && !old.is_equal(new))?;

@@ -46,7 +46,8 @@ pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(121);
 ///
 /// An object that does not decode as `K` is left out, and named in a `SerdeError` once, not for each of its versions.
 /// Since every error item costs the caller a backoff, the bad objects of one snapshot share an item, which comes just
-/// before `InitDone`, and so do those that follow one another on the watch. A store keeps the last version that decoded.
+/// before `InitDone`, and so do those that follow one another on the watch. A store keeps the last version that decoded,
+/// and through a relist too unless a channel or a buffer holds `InitDone` back from its writer.
 ///
 /// # Cancel safety
 ///

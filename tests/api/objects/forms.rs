@@ -97,6 +97,15 @@ fn a_long_string_that_is_like_its_neighbour_stores_the_differences() {
 }
 
 #[test]
+fn a_string_that_could_be_compressed_alone_stores_the_differences_too() {
+    let document = |seed: usize| {
+        let line = |n| format!(r"{}: {}\n{}", letters(n, 120), letters(seed * 8 + n + 99, 6), "and so on, ".repeat(9));
+        format!(r#""{}""#, (0..8).map(line).collect::<String>())
+    };
+    assert!(cost_of_last((0..8).map(document)) < 300);
+}
+
+#[test]
 fn base64_keeps_its_spelling() {
     let body = STANDARD.encode(noise(1, 300));
     let endings = ["", "QQ==", "QR==", "QUI=", "QUJ=", "QQ", "QQ=", "QQ==QQ==", "====", r"\n", "-_-_", r"\/\/"];
@@ -114,7 +123,7 @@ fn long_texts_are_compressed_and_can_be_read_inside() {
     let spec = |seed| {
         let member = |n| format!(r#""{}":{{"description":"what the field is for","enum":[{n},null]}}"#, letters(n, 5));
         let schema = |first: usize| (first..first + 30).map(member).collect::<Vec<_>>().join(",");
-        format!(r#"{{"versions":[{{"schema":{{{}}},"others":[{{{}}},2]}}]}}"#, schema(seed), schema(seed + 500))
+        format!(r#"{{"versions":[{{"schema":{{{}}},"others":[2,{{{}}}]}}]}}"#, schema(seed), schema(seed + 500))
     };
     assert!(cost_of_last([spec(0)]) < spec(0).len() / 2);
     cost_of_last([0, 0, 1, 100, 0].map(spec));

@@ -77,6 +77,15 @@ async fn any_type_is_interned_and_exact_if_nothing_can_have_changed_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_name_with_a_slash_finds_no_object_of_another_namespace() {
+    let (server, (store, writer)) = (server_with(&[("admin", "1")]), reflector::store::<ConfigMap>());
+    only(store.clone(), watch(&server).reflect(writer)).await;
+    assert!(store.get(&ObjectRef::new("admin").within("default")).is_some());
+    assert!(store.get(&ObjectRef::new("default/admin").within("tenant")).is_none());
+    assert!(store.get(&ObjectRef::new("default/admin")).is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_edit_on_the_way_is_never_lost() {
     let log = Warnings::down_to(tracing::Level::INFO);
     let edit = |object: &mut Secretive| _ = object.data.insert("value".into(), "edited".into());
