@@ -164,6 +164,8 @@ impl Watch {
         if let Some(entry) = self.initial.next() {
             return Outgoing::Send(self.event("ADDED", &entry, entry.version));
         }
+        // A client that counts its heap would take the emptied list for its own.
+        self.initial = Default::default();
         if std::mem::take(&mut self.marker_due) {
             return Outgoing::Send(self.bookmark(collection, true));
         }

@@ -24,7 +24,10 @@ use std::{
     task::{Poll, Waker},
     time::Duration,
 };
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, Sleep, sleep_until},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
@@ -259,7 +262,9 @@ pub(super) async fn wait<T: Hash + Eq + Clone, S: Deref<Target = Shared<T>>, R>(
                 state.last_waiter
             });
             let alarm = state.alarm();
-            (Poll::Pending, alarm, state.waiters(goal).insert(id, Waiter { goal, alarm, waker }))
+            // A worker on a plain thread needs no runtime merely so that the others can be watched.
+            let timer = alarm.filter(|_| state.keys.next_timer().is_some() || Handle::try_current().is_ok());
+            (Poll::Pending, timer, state.waiters(goal).insert(id, Waiter { goal, alarm, waker }))
         });
         if sleep.as_ref().as_pin_ref().map(|sleep| sleep.deadline()) != alarm {
             sleep.set(alarm.map(sleep_until));

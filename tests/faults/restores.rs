@@ -10,7 +10,7 @@ use kube::{
     core::{ApiResource, DynamicObject},
 };
 use kube_informer::{
-    ErrorKind, Informer, InformerBuilder, MutationCache,
+    ErrorKind, Informer, InformerBuilder, MutationCache, WatchOptions,
     testing::{ApiServer, Fault, LoggedRequest, RequestKind::*, WatchAction},
 };
 use std::time::Duration;
@@ -52,6 +52,17 @@ async fn a_restore_between_a_proper_end_and_the_next_watch_is_noticed(subject: S
         rig.server.restore(&backup);
         rig.converges_within(100.0).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_behind_is_noticed_although_every_watch_ends_on_time() {
+    let period = Duration::from_secs(100);
+    let rig = Rig::informer_with(server(), WatchOptions::new().watch_timeout(period)).settled().await;
+    // The open watch is of a server that has gone further than the one that answers from now on.
+    rig.send(event("ADDED", &object("lost", "lost", ""))).await;
+    assert_eq!(rig.names(), ["a", "b", "c", "lost"]);
+    rig.converges_within(250.0).await;
+    assert_eq!(rig.error_kinds(), [ErrorKind::Restored]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -15,6 +15,8 @@ async fn watching() -> Rig {
 async fn a_watch_that_times_out_is_resumed_at_once_with_a_new_timeout() {
     let rig = watching().await;
     put(&rig.server, "a", "second");
+    pass(500.0).await;
+    assert_eq!(rig.requests().matches("check").count(), 1, "only the first silent watch is followed by a check");
     pass(40_000.0).await;
     let requests = rig.server.take_requests();
     let timeouts: Vec<u64> = requests.iter().map(|r| r.param("timeoutSeconds").unwrap().parse().unwrap()).collect();

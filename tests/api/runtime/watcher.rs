@@ -151,9 +151,8 @@ async fn failing_lists_do_not_repeat_init_so_the_backoff_grows() {
 #[tokio::test(start_paused = true)]
 async fn snapshots_that_keep_ending_in_an_error_slow_down_though_each_resets_the_backoff() {
     let faults = [
-        Fault::status(403, "Forbidden").on(RequestKind::Watch),
         Fault::status(405, "MethodNotAllowed").on(RequestKind::Watch),
-        Fault::status(500, "InternalError").as_event().on(RequestKind::Watch),
+        Fault::expired().as_event().on(RequestKind::Watch),
         Fault::status(500, "InternalError").on(RequestKind::ContinuedList),
     ];
     for (case, fault) in faults.into_iter().enumerate() {
@@ -165,6 +164,21 @@ async fn snapshots_that_keep_ending_in_an_error_slow_down_though_each_resets_the
             let snapshots = seen.iter().filter(|item| *item == "Init").count();
             assert!((10..=30).contains(&snapshots), "{snapshots} snapshots in case {case}");
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_refused_for_a_while_loses_no_delete_to_a_relist() {
+    for fault in [Fault::status(403, "Forbidden"), Fault::status(500, "InternalError").as_event()] {
+        let server = server_with(&[("a", "1")]);
+        server.inject(fault.on(RequestKind::Watch).times(4));
+        let deleting = async {
+            sleep(Duration::from_secs(1)).await;
+            server.delete::<ConfigMap>(Some("default"), "a").unwrap();
+        };
+        let (mut seen, ()) = tokio::join!(during(120, maps(&server, Config::default()).default_backoff()), deleting);
+        seen.retain(|item| !item.starts_with("Watch"));
+        assert_eq!(seen, ["Init", "InitApply(a)", "InitDone", "Delete(a)"]);
     }
 }
 
