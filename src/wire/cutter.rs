@@ -7,6 +7,8 @@ use bytes::{Buf, Bytes};
 /// A value is skipped up to this many times the size limit, and no less than `MIN_GIVE_UP`. Then it counts as endless.
 const GIVE_UP_FACTOR: usize = 8;
 const MIN_GIVE_UP: usize = 64 << 20;
+/// A value of this length makes its connection grow the read buffer.
+const LONG_VALUE: usize = 64 << 10;
 
 pub(super) struct Cut {
     /// If the value is `oversized`, only the members that identify it.
@@ -25,6 +27,9 @@ struct Partial {
     end: End,
     len: usize,
     kept: Kept,
+    /// The latest frame of a long value. While that is alive, a connection that wants a larger buffer allocates just
+    /// what it wants. Otherwise it adds that to the buffer that it has, and keeps both for good.
+    _held_frame: Option<Bytes>,
 }
 
 enum Kept {
@@ -96,7 +101,7 @@ impl Cutter {
             Some(partial) => partial,
             None => {
                 let Some(first) = self.peek() else { return Ok(None) };
-                Partial { end: End::starting_with(first), len: 0, kept: Kept::All(Vec::new()) }
+                Partial { end: End::starting_with(first), len: 0, kept: Kept::All(Vec::new()), _held_frame: None }
             }
         };
         let end = partial.end.find(&self.frame);
@@ -116,6 +121,9 @@ impl Cutter {
         }
         if partial.len > self.limit.saturating_mul(GIVE_UP_FACTOR).max(MIN_GIVE_UP) {
             return Err(Malformed("a value goes on far past the size limit"));
+        }
+        if !bytes.is_empty() {
+            partial._held_frame = (partial.len >= LONG_VALUE).then_some(bytes);
         }
         self.partial = Some(partial);
         Ok(None)

@@ -10,9 +10,10 @@ use super::dictionary::FRAGMENT_OVERHEAD;
 
 /// The table has one bucket for this much JSON in the cache, up to `MAX_BUCKETS`.
 const JSON_PER_BUCKET: usize = 512;
-/// After the first snapshot it has one for this much.
-const JSON_PER_BUCKET_AT_REST: usize = 4096;
 const MAX_BUCKETS: usize = 4096;
+/// After the first snapshot few new texts are about at any one time.
+const JSON_PER_BUCKET_AT_REST: usize = 4096;
+const MAX_BUCKETS_AT_REST: usize = 1024;
 /// The credit that stands for the whole cost of an entry.
 const FULL_CREDIT: usize = 256;
 const ENOUGH_CREDIT: u8 = (FULL_CREDIT / 2) as u8;
@@ -53,8 +54,12 @@ impl Sightings {
 
     #[inline]
     fn wanted_len(&self, json_bytes: usize) -> usize {
-        let len = if self.is_at_rest { json_bytes / JSON_PER_BUCKET_AT_REST } else { json_bytes / JSON_PER_BUCKET };
-        len.min(MAX_BUCKETS).next_power_of_two()
+        let len = if self.is_at_rest {
+            (json_bytes / JSON_PER_BUCKET_AT_REST).min(MAX_BUCKETS_AT_REST)
+        } else {
+            (json_bytes / JSON_PER_BUCKET).min(MAX_BUCKETS)
+        };
+        len.next_power_of_two()
     }
 
     pub fn rest(&mut self, json_bytes: usize) {
