@@ -13,6 +13,7 @@ mod pod_lives;
 #[path = "../../examples/common/process.rs"]
 mod process;
 mod protocol;
+mod samples;
 mod sections;
 mod table;
 
@@ -29,7 +30,7 @@ const fn section(name: &'static str, about: &'static str, is_default: bool, run:
     Section { name, about, is_default, run }
 }
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     section("mirror", "Sync, follow changes and relist", true, sections::mirror),
     section("pod-life", "Pods from their creation to their deletion", true, sections::pod_life),
     section("latency", "Latency from the server to the listener", true, sections::latency),
@@ -38,6 +39,7 @@ const SECTIONS: [Section; 10] = [
     section("warm", "Starting from a file", true, sections::warm),
     section("growth", "Ten times the objects", true, sections::growth),
     section("growth-indexed", "Ten times the objects, with indexes and short queues", true, sections::indexed_growth),
+    section("samples", "The collections in the folder OBJECT_SAMPLES", false, samples::settled_heaps),
     section("chart", "A stalled consumer; rewrites docs/stalled-consumer.svg", false, chart::stalled_consumer),
     section("idle", "200 idle watches of the cluster in KUBECONFIG, read-only", false, sections::idle),
 ];

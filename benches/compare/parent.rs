@@ -50,6 +50,13 @@ impl Served {
         Self::with(data, objects, Workload::heartbeats_only)
     }
 
+    /// These objects, which never change.
+    pub fn of(resource: ApiResource, objects: &[&str]) -> Self {
+        let server = ApiServer::new();
+        objects.iter().for_each(|json| _ = server.put_raw(&resource, json).expect("an object with a name"));
+        Self::serve(server, resource, Box::new(|_| ()))
+    }
+
     fn with(data: Data, objects: usize, adjust: fn(Workload) -> Workload) -> Self {
         let server = ApiServer::new();
         server.set_history(usize::MAX).set_bookmark_interval(None);
@@ -72,7 +79,12 @@ impl Served {
                 (ApiResource::erase::<ConfigMap>(&()), Box::new(write) as _)
             }
         };
-        let json_bytes = server.list_raw(&resource).iter().map(Vec::len).sum::<usize>() as f64;
+        Self::serve(server, resource, change)
+    }
+
+    fn serve(server: ApiServer, resource: ApiResource, change: Change) -> Self {
+        let lengths: Vec<_> = server.list_raw(&resource).iter().map(Vec::len).collect();
+        let (objects, json_bytes) = (lengths.len(), lengths.iter().sum::<usize>() as f64);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime");
         let listening = runtime.block_on(server.listen()).expect("a port on loopback");
