@@ -257,7 +257,7 @@ impl InformerFactory {
         let (group, folder) = (self.group(), folder.as_ref().to_owned());
         self.unless_shut_down(group.roll.wait_for(|entry| !entry.is_placeholder).await)?;
         // By name, since the folder may be spelled another way.
-        let file_name = |keeper: &Arc<persistence::Keeper>| keeper.path().file_name().map(Into::into);
+        let file_name = |keeper: &Arc<persistence::Keeper>| keeper.path.file_name().map(Into::into);
         let wanted = group.members().iter().filter_map(|member| file_name(member.keeper.as_ref()?)).collect();
         persistence::remove_unused(folder, wanted).await
     }

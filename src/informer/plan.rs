@@ -85,10 +85,6 @@ impl Plan {
             .for_each(|origin| origin.made_by(maker));
     }
 
-    pub fn describe(&self) -> String {
-        self.source.describe(&self.settings.watch)
-    }
-
     /// Refuses settings under which the informer would have something other than was asked for.
     pub fn check(&self) -> Result<(), Error> {
         self.flaw.clone().map_or(Ok(()), Err)?;
@@ -132,7 +128,7 @@ impl Plan {
 
     /// An informer whose plan fails its [check](Self::check) is stopped from the start.
     pub fn build(self, ties: Option<Ties>) -> (Arc<Shared>, Run) {
-        let (verdict, description) = (self.check(), self.describe());
+        let (verdict, description) = (self.check(), self.source.describe(&self.settings.watch));
         let Self { source, static_kind, settings, indexes, error_handlers, .. } = self;
         let (Settings { watch, pipeline, .. }, name) = (&settings, settings.name.as_deref());
         let subject = name.map_or(description.clone(), |name| format!("{description} for the informer {name:?}"));

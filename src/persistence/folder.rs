@@ -7,16 +7,17 @@ use super::{
     title::{self, Title},
 };
 use crate::error::Error;
+use futures::future::{Either, select};
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashSet, VecDeque},
     ffi::{OsStr, OsString},
     fs, io,
     path::{Path, PathBuf},
     sync::{Arc, Weak, atomic::AtomicBool},
     time::{Duration, Instant},
 };
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
 const SUFFIX: &str = ".cache";
 const HASH_DIGITS: usize = 32;
@@ -28,35 +29,48 @@ const LISTING_LIFE: Duration = Duration::from_secs(60);
 
 static FOLDERS: Mutex<BTreeMap<PathBuf, Weak<Folder>>> = Mutex::new(BTreeMap::new());
 
+/// Its caller owns it, so that a cancelled call drops the work at once.
+type Job = Mutex<Option<Box<dyn FnOnce(&Folder) + Send>>>;
+
 pub(super) struct Folder {
     path: PathBuf,
     turns: Arc<Semaphore>,
+    jobs: Mutex<VecDeque<Weak<Job>>>,
     /// When the folder was last listed, and the temporary files that it had.
     listing: Mutex<Option<(Instant, Vec<PathBuf>)>>,
 }
 
 impl Folder {
-    pub fn of(file: &Path) -> Arc<Self> {
-        let (path, mut folders) = (disk::folder_of(file), FOLDERS.lock());
+    pub fn at(path: &Path) -> Arc<Self> {
+        let mut folders = FOLDERS.lock();
         folders.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns = Arc::new(Semaphore::new(TURNS));
-            let folder = Arc::new(Self { path: path.to_owned(), turns, listing: Mutex::default() });
+            let (turns, jobs) = (Arc::new(Semaphore::new(TURNS)), Mutex::default());
+            let folder = Arc::new(Self { path: path.to_owned(), turns, jobs, listing: Mutex::default() });
             folders.insert(path.to_owned(), Arc::downgrade(&folder));
             folder
         })
     }
 
-    /// Waits for a turn, and runs `work` on tokio's blocking pool. Work that has begun goes on to its end.
+    /// Runs `work` on tokio's blocking pool, in its turn. Work that has begun goes on to its end.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (turn, folder) = (self.turns.clone().acquire_owned().await, self.clone());
-        blocking(move || {
-            let _turn = turn;
-            work(&folder)
-        })
-        .await
+        let ((sender, mut outcome), folder) = (oneshot::channel(), self.clone());
+        let job: Arc<Job> = Arc::new(Mutex::new(Some(Box::new(move |folder| drop(sender.send(work(folder)))))));
+        self.jobs.lock().push_back(Arc::downgrade(&job));
+        // A thread works off the whole queue. Given one job at a time, tokio starts threads faster than they go idle.
+        let outcome = match select(&mut outcome, Box::pin(self.turns.clone().acquire_owned())).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right((turn, outcome)) => {
+                tokio::task::spawn_blocking(move || {
+                    let (_turn, jobs) = (turn, std::iter::from_fn(|| folder.jobs.lock().pop_front()));
+                    jobs.filter_map(|job| job.upgrade()?.lock().take()).for_each(|work| work(&folder));
+                });
+                outcome.await
+            }
+        };
+        outcome.unwrap_or_else(|_| Err(problem("the work was cut off")))
     }
 
     /// Removes what killed processes have left of saves to `file`. A failure here is no reason not to save.
@@ -79,11 +93,6 @@ impl Drop for Folder {
             folders.remove(&self.path);
         }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|error| Err(problem("the work was cut off").with_source(error)))
 }
 
 /// Such as `configmaps-<hash>.cache`. The hash is part of the file format: another would orphan every file.
@@ -112,14 +121,14 @@ pub(crate) async fn remove_unused(folder: PathBuf, wanted: HashSet<OsString>) ->
     let failed = |verb: &str, path: &Path, error: io::Error| {
         problem(format!("cannot {verb} {}: {error}", path.display())).with_source(error)
     };
-    blocking(move || {
-        let entries = match fs::read_dir(&folder) {
+    let remove_all = move |Folder { path: folder, .. }: &Folder| {
+        let entries = match fs::read_dir(folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
-            entries => entries.map_err(|error| failed("read", &folder, error))?,
+            entries => entries.map_err(|error| failed("read", folder, error))?,
         };
         let is_leaving = Arc::new(AtomicBool::new(true));
         let remove = |entry: io::Result<fs::DirEntry>| {
-            let path = entry.map_err(|error| failed("read", &folder, error))?.path();
+            let path = entry.map_err(|error| failed("read", folder, error))?.path();
             let name = disk::cache_file_of(&path).filter(|name| is_folder_file(name) && !wanted.contains(*name));
             // An informer that comes for the file meanwhile waits for this title.
             let title = name.and_then(|name| Title::take(title::resolve(&folder.join(name)), &is_leaving));
@@ -131,6 +140,6 @@ pub(crate) async fn remove_unused(folder: PathBuf, wanted: HashSet<OsString>) ->
         };
         // One failure does not spare the other files.
         entries.map(remove).collect::<Vec<_>>().into_iter().sum()
-    })
-    .await
+    };
+    Folder::at(&folder).run(remove_all).await
 }

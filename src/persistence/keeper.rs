@@ -14,7 +14,7 @@ use super::{
 use crate::{error::Error, listener::Hub, sync::Mutex, time};
 use std::{
     convert::Infallible,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -37,7 +37,7 @@ const HANDOVER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keeper {
     options: CacheFile,
-    path: PathBuf,
+    pub path: PathBuf,
     folder: Arc<Folder>,
     binding: Binding,
     hub: Arc<Hub>,
@@ -123,7 +123,7 @@ impl Keeper {
         let mut path = options.path.clone();
         path.extend(options.is_folder.then(|| folder::file_name(&binding, &location.plural, informer_name)));
         Arc::new(Self {
-            folder: Folder::of(&path),
+            folder: Folder::at(disk::folder_of(&path)),
             path,
             binding,
             hub,
@@ -143,10 +143,6 @@ impl Keeper {
             inherited: Mutex::default(),
             saved: Arc::default(),
         })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Call it as a snapshot from the server is committed, for whoever the commit wakes.
