@@ -16,6 +16,7 @@ use crate::{
 };
 use std::{
     convert::Infallible,
+    ops::Range,
     pin::pin,
     sync::{
         Arc, Weak,
@@ -28,6 +29,8 @@ use tokio::{runtime::Handle, task::AbortHandle, time::Instant};
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(2);
 /// Enough for a scan every two minutes that comes a little late.
 const DEFAULT_SCAN_EXPIRY: Duration = Duration::from_secs(150);
+/// Many programs scan a few times as they start and never again. So the first scans are given less time.
+const FIRST_SCANS_EXPIRY: Duration = Duration::from_secs(90);
 /// A read may come just before a tick, so a whole expiry has passed only after three.
 const TICKS_TO_EXPIRE: u32 = 3;
 const NEVER_READ: u32 = 0;
@@ -48,8 +51,8 @@ pub(super) struct WorkingSet {
     /// Set while there are cells, or the store is scanned.
     next_tick: Option<Instant>,
     scan_expiry: Duration,
-    /// While the store is scanned, this lags by up to a tick.
-    scanned_at: Option<Instant>,
+    /// From the first to the latest of the scans that came soon after each other. The end lags by up to a tick.
+    scans: Option<Range<Instant>>,
     /// The latest scan came soon after another, and the next tick is not due until it has expired.
     is_scanned: bool,
     /// Whether [`Cache::run_expiry`] is being polled.
@@ -82,7 +85,7 @@ impl Default for WorkingSet {
             tick: 1,
             next_tick: None,
             scan_expiry: DEFAULT_SCAN_EXPIRY,
-            scanned_at: None,
+            scans: None,
             is_scanned: false,
             is_driven: false,
             own_timer: None,
@@ -161,9 +164,12 @@ impl WorkingSet {
 
     #[cfg(feature = "runtime")]
     fn note_scan(&mut self, now: Instant) {
-        if self.scanned_at.replace(now).is_some_and(|earlier| now - earlier <= self.scan_expiry) {
+        let first_scan = self.scans.take().filter(|scans| now - scans.end <= self.scan_expiry).map(|scans| scans.start);
+        self.scans = Some(first_scan.unwrap_or(now)..now);
+        if let Some(first_scan) = first_scan {
+            let earned = (FIRST_SCANS_EXPIRY + (now - first_scan)).max(2 * self.tick_len);
             self.is_scanned = true;
-            self.next_tick = Some(now + self.scan_expiry + self.tick_len);
+            self.next_tick = Some(now + earned.min(self.scan_expiry) + self.tick_len);
         }
     }
 
@@ -247,7 +253,8 @@ impl Cache {
     pub fn note_scan(&self) -> bool {
         let now = Instant::now();
         // Scans in quick succession need not shut each other out.
-        let is_noted = |set: &WorkingSet| set.is_scanned && set.scanned_at.is_some_and(|at| now - at < set.tick_len);
+        let is_noted =
+            |set: &WorkingSet| set.is_scanned && set.scans.iter().any(|scans| now - scans.end < set.tick_len);
         if is_noted(&self.state.read().decoded) {
             return true;
         }
@@ -322,7 +329,7 @@ impl Cache {
 
     pub fn release_decoded(&self) {
         let mut state = self.state.write();
-        state.decoded.scanned_at = None;
+        state.decoded.scans = None;
         let released = state.decoded.forget_where(|_| true);
         drop(state);
         drop(released);

@@ -168,7 +168,8 @@ impl<K> Store<K> {
 
     /// Sets how long a decoded copy may go unread. It is dropped within one and a half times that.
     ///
-    /// The default is 2 s for an object that is looked up, and 150 s for a store that is scanned. This sets both.
+    /// The default is 2 s for an object that is looked up, and for a store that is scanned, 90 s at first and 150 s
+    /// once the scans have gone on for a minute. This sets both.
     pub fn set_decoded_expiry(&self, expiry: Duration) {
         self.objects.set_decoded_expiry(expiry);
     }

@@ -80,7 +80,7 @@ async fn a_reflector_expires_the_copies_that_go_unread_with_no_event_and_no_read
     tokio::spawn(stream::pending().reflect(writer).for_each(|_| async {}));
     drop((reader.state(), reader.state()));
     DECODES.set(0);
-    sleep(Duration::from_secs(149)).await;
+    sleep(Duration::from_secs(89)).await;
     assert_eq!((ALIVE.get(), DECODES.get()), (20, 0));
     for _ in 0..20 {
         assert!(reader.get(&key("3")).is_some());
@@ -114,6 +114,18 @@ async fn scans_every_two_minutes_decode_only_what_has_changed_and_rarer_ones_kee
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_burst_of_scans_is_forgotten_sooner_than_bursts_that_repeat() {
+    let (reader, _writer) = filled();
+    for alive_two_minutes_later in [0, 20, 20] {
+        (0..3).for_each(|_| drop(reader.state()));
+        sleep(Duration::from_secs(85)).await;
+        assert_eq!(ALIVE.get(), 20);
+        sleep(Duration::from_secs(35)).await;
+        assert_eq!(ALIVE.get(), alive_two_minutes_later);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn lookups_at_each_resync_keep_nothing_even_after_a_busy_start() {
     let (reader, _writer) = filled();
     let by_value = reader.index(|object| [object.data.value.clone()]);
@@ -142,7 +154,7 @@ async fn an_idle_store_expires_its_copies_on_a_timer_that_ends_with_the_last() {
     let (reader, mut writer) = filled();
     assert_eq!((reader.state().len(), tasks().await), (20, 0));
     assert_eq!((reader.state().len(), tasks().await), (20, 1));
-    sleep(Duration::from_secs(149)).await;
+    sleep(Duration::from_secs(89)).await;
     assert_eq!(ALIVE.get(), 20);
     sleep(Duration::from_secs(3)).await;
     assert_eq!((ALIVE.get(), tasks().await), (0, 0));
