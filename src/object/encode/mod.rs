@@ -266,7 +266,7 @@ impl<'a> Encoder<'a> {
 
     /// Stores an object or array that is not empty, in the cheapest way that is likely to work.
     fn nested(&mut self, guess: Option<Node<'a>>, place: Place) -> Result<Fit, Invalid> {
-        if let Some(len) = self.replay(guess, place) {
+        if let Some(len) = self.restamp(guess, place) {
             Ok(self.stamp(len))
         } else if self.is_likely_to_vary(guess, place) {
             self.items_then_whole(guess, place)
@@ -277,11 +277,11 @@ impl<'a> Encoder<'a> {
 
     /// Copies the guess, if the input differs from it only in timestamps and identity.
     #[inline(always)]
-    fn replay(&mut self, guess: Option<Node<'a>>, place: Place) -> Option<usize> {
+    fn restamp(&mut self, guess: Option<Node<'a>>, place: Place) -> Option<usize> {
         let Node::Tree(_, pieces) = guess? else { return None };
         // For the root of an update, `Builder::repeat` has tried this already.
         let is_untried = place.level > 0 || !self.is_update;
-        is_untried.then(|| self.tape.replay(pieces, &self.json[self.at..], &self.own, self.is_update))?
+        is_untried.then(|| self.tape.restamp(pieces, &self.json[self.at..], &self.own, self.is_update))?
     }
 
     /// If so, finding the container's end and hashing it for a lookup would most likely be wasted.

@@ -3,8 +3,8 @@
 //! Calls in a wrong order give wrong JSON or a panic, and never a tape that is unsafe to read.
 
 use super::{
-    Account, Fragment, Own, OwnTexts, Packed, Pieces, Tape, Template, claims::Claim, compressed, dictionary::Locked,
-    format::*, packed, replay::replay, sightings, verify,
+    Account, Fragment, Own, OwnTexts, Packed, Pieces, Tape, Template, compressed, dictionary::Locked, format::*,
+    packed, restamp::restamp, sightings, stakes::Stake, verify,
 };
 use std::{ops::Range, sync::Arc};
 
@@ -61,7 +61,7 @@ pub(in crate::object) struct Builder<'a> {
     /// The first stands for the outside of the root.
     open: [Container; MAX_OPEN + 1],
     depth: usize,
-    witness: u8,
+    earner: u8,
     /// New fragments. The builder holds one count on each, so those that end up unused are freed with it.
     admitted: Vec<u32>,
     admitted_len: usize,
@@ -72,7 +72,7 @@ impl<'a> Builder<'a> {
     #[inline]
     pub fn new(owner: &'a Arc<Account>, prefix: Vec<u8>, key: &str, json_len: usize) -> Option<Self> {
         let (prefix_len, json_len32) = (prefix.len().try_into().ok()?, json_len.try_into().ok()?);
-        let witness = sightings::hash(key.as_bytes()) as u8;
+        let earner = sightings::hash(key.as_bytes()) as u8;
         let mut dictionary = owner.dictionary.lock();
         let json_bytes = dictionary.ledger.json_bytes + json_len;
         dictionary.ledger.sightings.grow_to(json_bytes);
@@ -85,7 +85,7 @@ impl<'a> Builder<'a> {
             json_len: json_len32,
             open: Default::default(),
             depth: 0,
-            witness,
+            earner,
             admitted: Vec::new(),
             admitted_len: 0,
         })
@@ -190,10 +190,10 @@ impl<'a> Builder<'a> {
 
     /// Copies the container at `pieces` if `input` starts with it, and returns its length there.
     #[inline]
-    pub fn replay(&mut self, pieces: Pieces<'_>, input: &[u8], own: &OwnTexts<'_>, is_update: bool) -> Option<usize> {
+    pub fn restamp(&mut self, pieces: Pieces<'_>, input: &[u8], own: &OwnTexts<'_>, is_update: bool) -> Option<usize> {
         assert!(pieces.belongs_to(&self.owner.dictionary.fragments), "pieces of another dictionary");
-        let replay = if is_update { replay::<true> } else { replay::<false> };
-        self.try_item(|bytes| replay(pieces, input, own, bytes))
+        let restamp = if is_update { restamp::<true> } else { restamp::<false> };
+        self.try_item(|bytes| restamp(pieces, input, own, bytes))
     }
 
     #[inline]
@@ -286,7 +286,7 @@ impl<'a> Builder<'a> {
     /// Notes that a rare text took `stored_len` bytes of this tape.
     #[inline]
     pub fn credit(&mut self, hash: Hash, text_len: usize, stored_len: usize) {
-        self.dictionary.ledger.sightings.credit(hash.fixed, self.witness, text_len, stored_len.saturating_sub(2));
+        self.dictionary.ledger.sightings.credit(hash.fixed, self.earner, text_len, stored_len.saturating_sub(2));
     }
 
     #[inline]
@@ -297,7 +297,7 @@ impl<'a> Builder<'a> {
 
     #[inline]
     fn is_due(&mut self, hash: Hash) -> bool {
-        self.dictionary.ledger.sightings.redeem(hash.fixed, self.witness)
+        self.dictionary.ledger.sightings.redeem(hash.fixed, self.earner)
     }
 
     fn add(&mut self, hash: Hash, text: &[u8], is_value: bool, is_run: bool) -> Option<u32> {
@@ -345,8 +345,8 @@ impl<'a> Builder<'a> {
         assert!(self.depth == 0, "a container is still open");
         let dictionary = &mut self.dictionary;
         for_each_id(&self.bytes[self.prefix_len.into()..], |id| dictionary.retain(id));
-        let claim = dictionary.ledger.claims.issue();
-        self.tape(claim)
+        let stake = dictionary.ledger.stakes.issue();
+        self.tape(stake)
     }
 
     /// The whole tape, if `json` differs from the previous version only in timestamps and identity.
@@ -356,25 +356,25 @@ impl<'a> Builder<'a> {
         let pieces = previous.pieces();
         // The prefix holds the resourceVersion, which is all that can change the length of a repeat.
         let is_repeat = json.len() + previous.prefix().len() == previous.json_len() + usize::from(self.prefix_len)
-            && self.replay(pieces, json, own, true) == Some(json.len())
-            // A replay changes no id and no length, so this says that it copied every id.
+            && self.restamp(pieces, json, own, true) == Some(json.len())
+            // A restamp changes no id and no length, so this says that it copied every id.
             && self.pieces().len() == pieces.bytes().len();
         let tape = is_repeat.then(|| {
             verify::same_ids(self.pieces(), pieces.bytes());
-            self.dictionary.ledger.claims.join(previous.claim);
-            self.tape(previous.claim)
+            self.dictionary.ledger.stakes.join(previous.stake);
+            self.tape(previous.stake)
         });
         self.drop_last();
         tape
     }
 
-    fn tape(&mut self, claim: Claim) -> Tape {
+    fn tape(&mut self, stake: Stake) -> Tape {
         verify::tape(&self.dictionary, self.pieces());
         self.owner.count(&mut self.dictionary, self.bytes.len(), self.json_len as usize, usize::strict_add);
         // A copy, since shrinking in place would leave a hole after every object.
         let bytes = self.bytes.as_slice().into();
         let Self { json_len, prefix_len, .. } = *self;
-        Tape { account: Arc::clone(self.owner), bytes, claim, json_len, prefix_len, layout: Default::default() }
+        Tape { account: Arc::clone(self.owner), bytes, stake, json_len, prefix_len, layout: Default::default() }
     }
 }
 
@@ -411,7 +411,7 @@ mod tests {
                 Piece::Shared(fragment) if as_base => _ = builder(&ours).delta(fragment, b""),
                 Piece::Shared(fragment) => builder(&ours).shared(fragment),
                 Piece::Packed(packed) => builder(&ours).packed(packed),
-                _ => _ = builder(&ours).replay(foreign.pieces(), b"[]", &OwnTexts::new("", "", ""), true),
+                _ => _ = builder(&ours).restamp(foreign.pieces(), b"[]", &OwnTexts::new("", "", ""), true),
             };
             assert!(crate::error::catch("a copy", copy).is_err(), "piece {position} was copied");
         }

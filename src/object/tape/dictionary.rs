@@ -1,10 +1,10 @@
 //! The text that objects share, each fragment freed with its last user.
 
 use super::{
-    claims::Claims,
     format::SHORT_IDS,
     fragments::{Directories, Fragments, MAX_TEXT_LEN, PAGE},
     sightings::Sightings,
+    stakes::Stakes,
 };
 use crate::{
     json,
@@ -38,7 +38,7 @@ pub(super) struct Ledger {
     counts: Vec<Option<Box<Counts>>>,
     directories: Directories,
     text_bytes: usize,
-    pub claims: Claims,
+    pub stakes: Stakes,
     pub sightings: Sightings,
     /// No fragment is nested deeper.
     pub deepest: usize,
@@ -79,9 +79,9 @@ impl Locked<'_> {
     }
 
     pub fn bytes(&self) -> usize {
-        let Ledger { ids, numbers, counts, directories, text_bytes, claims, sightings, .. } = &*self.ledger;
+        let Ledger { ids, numbers, counts, directories, text_bytes, stakes, sightings, .. } = &*self.ledger;
         let counts = counts.capacity() * size_of::<usize>() + directories.pages * size_of::<Counts>();
-        let tables = ids.allocation_size() + numbers.bytes() + directories.bytes() + claims.bytes() + sightings.bytes();
+        let tables = ids.allocation_size() + numbers.bytes() + directories.bytes() + stakes.bytes() + sightings.bytes();
         text_bytes + counts + tables + self.dictionary.fragments.outline_bytes()
     }
 

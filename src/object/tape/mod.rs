@@ -9,9 +9,9 @@
 //! Fragments are read without a lock, which needs `unsafe`. No use of what this module exports can break what that
 //! rests on:
 //!
-//! 1. A [`Tape`] has a [`Claim`], which is one count on a fragment for each piece that refers to it. Tapes share a
-//!    claim only if they have the same ids, and its counts are given back when the last of them is dropped. A fragment
-//!    is freed only when its count is zero. Counts and claims change only under the dictionary's lock.
+//! 1. A [`Tape`] has a [`Stake`], which is one count on a fragment for each piece that refers to it. Tapes share a
+//!    stake only if they have the same ids, and its counts are given back when the last of them is dropped. A fragment
+//!    is freed only when its count is zero. Counts and stakes change only under the dictionary's lock.
 //! 2. A [`Builder`] holds that lock, so no fragment that it meets can be freed before it has taken its counts. An id
 //!    that it finds in the dictionary never leaves it, and it checks the owner of every piece that it copies.
 //! 3. A tape is written only by the builder, in whole pieces. The builder takes no offsets from its caller: it knows
@@ -24,15 +24,15 @@
 
 mod account;
 mod builder;
-mod claims;
 mod compressed;
 mod dictionary;
 mod format;
 mod fragments;
 mod packed;
 mod pieces;
-mod replay;
+mod restamp;
 mod sightings;
+mod stakes;
 mod template;
 mod verify;
 
@@ -43,11 +43,11 @@ pub(super) use compressed::{MIN_LZ4, delta};
 pub(super) use dictionary::Dictionary;
 pub(super) use packed::{MAX_DIGEST, Packed};
 pub(super) use pieces::{Fragment, Piece, Pieces};
-pub(super) use replay::OwnTexts;
+pub(super) use restamp::OwnTexts;
 pub(super) use template::Template;
 
 use super::stored::Layout;
-use claims::Claim;
+use stakes::Stake;
 use std::sync::Arc;
 
 /// A string that the object keeps outside its pieces.
@@ -62,7 +62,7 @@ pub(super) enum Own {
 pub(super) struct Tape {
     account: Arc<Account>,
     bytes: Box<[u8]>,
-    claim: Claim,
+    stake: Stake,
     json_len: u32,
     prefix_len: u16,
     /// Nothing here reads it. It lies in the tape only because beside it there would be padding.
@@ -77,7 +77,7 @@ impl Tape {
 
     #[inline]
     pub fn pieces(&self) -> Pieces<'_> {
-        // SAFETY: a builder of this dictionary wrote the pieces, and the claim is held while `self` is borrowed.
+        // SAFETY: a builder of this dictionary wrote the pieces, and the stake is held while `self` is borrowed.
         unsafe { Pieces::new(&self.dictionary().fragments, &self.bytes[self.prefix_len.into()..]) }
     }
 
@@ -89,7 +89,7 @@ impl Tape {
     pub fn prefetch(&self) {
         let fragments = &self.dictionary().fragments;
         format::for_each_id(self.pieces().bytes(), |id| {
-            // SAFETY: the claim keeps the tape's ids in use while `self` is borrowed.
+            // SAFETY: the stake keeps the tape's ids in use while `self` is borrowed.
             let text = unsafe { fragments.slot(id) }.text();
             [0, text.len() / 2, text.len()].into_iter().for_each(|at| prefetch(text.as_ptr().wrapping_add(at)));
         });
@@ -127,8 +127,8 @@ impl Drop for Tape {
     fn drop(&mut self) {
         let (mut dictionary, pieces) = (self.dictionary().lock(), self.pieces().bytes());
         verify::tape(&dictionary, pieces);
-        if dictionary.ledger.claims.leave(self.claim) {
-            // SAFETY: the claim has a count for each id, and no other tape has the claim.
+        if dictionary.ledger.stakes.leave(self.stake) {
+            // SAFETY: the stake has a count for each id, and no other tape has the stake.
             format::for_each_id(pieces, |id| unsafe { dictionary.release(id) });
         }
         self.account.count(&mut dictionary, self.len(), self.json_len(), usize::strict_sub);

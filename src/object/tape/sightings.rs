@@ -22,7 +22,7 @@ const ENOUGH_CREDIT: u8 = (FULL_CREDIT / 2) as u8;
 struct Entry {
     fingerprint: u16,
     /// A hash of the key of the object that earned the last credit.
-    witness: u8,
+    earner: u8,
     credit: u8,
 }
 
@@ -96,24 +96,24 @@ impl Sightings {
 
     /// Whether to share the text now. If so its credit is spent.
     #[inline]
-    pub fn redeem(&mut self, hash: u64, witness: u8) -> bool {
+    pub fn redeem(&mut self, hash: u64, earner: u8) -> bool {
         let is_due = |entry: &&mut Entry| {
-            entry.fingerprint == fingerprint(hash) && entry.witness != witness && entry.credit >= ENOUGH_CREDIT
+            entry.fingerprint == fingerprint(hash) && entry.earner != earner && entry.credit >= ENOUGH_CREDIT
         };
         self.bucket(hash).iter_mut().find(is_due).map(std::mem::take).is_some()
     }
 
     /// Notes that a text of `text_len` bytes cost its object `wasted` bytes more than a reference would have.
     #[inline]
-    pub fn credit(&mut self, hash: u64, witness: u8, text_len: usize, wasted: usize) {
+    pub fn credit(&mut self, hash: u64, earner: u8, text_len: usize, wasted: usize) {
         let earned = wasted.saturating_mul(FULL_CREDIT).div_ceil(text_len + FRAGMENT_OVERHEAD).min(255) as u8;
         let bucket = self.bucket(hash);
         match bucket.iter_mut().find(|entry| entry.fingerprint == fingerprint(hash)) {
-            Some(entry) if entry.witness == witness => {}
-            Some(entry) => (entry.witness, entry.credit) = (witness, entry.credit.saturating_add(earned)),
+            Some(entry) if entry.earner == earner => {}
+            Some(entry) => (entry.earner, entry.credit) = (earner, entry.credit.saturating_add(earned)),
             None => {
                 *bucket =
-                    [Entry { fingerprint: fingerprint(hash), witness, credit: earned }, bucket[0], bucket[1], bucket[2]]
+                    [Entry { fingerprint: fingerprint(hash), earner, credit: earned }, bucket[0], bucket[1], bucket[2]]
             }
         }
     }

@@ -32,7 +32,7 @@ pub(super) fn tape(dictionary: &Locked<'_>, pieces: &[u8]) {
     assert!(at == pieces.len() && open.is_empty(), "a tape that ends too soon");
 }
 
-/// Panics unless two tapes that share a claim have the same ids.
+/// Panics unless two tapes that share a stake have the same ids.
 #[inline]
 pub(super) fn same_ids(a: &[u8], b: &[u8]) {
     let ids = |pieces| {
@@ -40,5 +40,5 @@ pub(super) fn same_ids(a: &[u8], b: &[u8]) {
         for_each_id(pieces, |id| ids.push(id));
         ids
     };
-    debug_assert!(ids(a) == ids(b), "tapes with one claim and different fragments");
+    debug_assert!(ids(a) == ids(b), "tapes with one stake and different fragments");
 }

@@ -10,9 +10,9 @@ const MIN_CAPACITY: usize = 14;
 
 /// Names one set of counts. It is never used twice in a dictionary.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Claim(u64);
+pub(super) struct Stake(u64);
 
-impl Claim {
+impl Stake {
     fn hash(self) -> u64 {
         let product = self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         product ^ (product >> 32)
@@ -20,40 +20,40 @@ impl Claim {
 }
 
 #[derive(Default)]
-pub(super) struct Claims {
+pub(super) struct Stakes {
     issued: u64,
-    /// How many holders a claim has besides one, if any.
-    shared: HashTable<(Claim, usize)>,
+    /// How many holders a stake has besides one, if any.
+    shared: HashTable<(Stake, usize)>,
 }
 
-impl Claims {
+impl Stakes {
     pub fn bytes(&self) -> usize {
         self.shared.allocation_size()
     }
 
-    /// A claim with one holder.
-    pub fn issue(&mut self) -> Claim {
+    /// A stake with one holder.
+    pub fn issue(&mut self) -> Stake {
         self.issued += 1;
-        Claim(self.issued)
+        Stake(self.issued)
     }
 
-    /// Adds a holder to a claim that has one.
-    pub fn join(&mut self, claim: Claim) {
-        match self.shared.entry(claim.hash(), |&(other, _)| other == claim, |(other, _)| other.hash()) {
+    /// Adds a holder to a stake that has one.
+    pub fn join(&mut self, stake: Stake) {
+        match self.shared.entry(stake.hash(), |&(other, _)| other == stake, |(other, _)| other.hash()) {
             Entry::Occupied(entry) => entry.into_mut().1 += 1,
-            Entry::Vacant(entry) => drop(entry.insert((claim, 1))),
+            Entry::Vacant(entry) => drop(entry.insert((stake, 1))),
         }
     }
 
     /// Removes a holder, and returns whether it was the last.
-    pub fn leave(&mut self, claim: Claim) -> bool {
-        let Ok(mut entry) = self.shared.find_entry(claim.hash(), |&(other, _)| other == claim) else { return true };
+    pub fn leave(&mut self, stake: Stake) -> bool {
+        let Ok(mut entry) = self.shared.find_entry(stake.hash(), |&(other, _)| other == stake) else { return true };
         entry.get_mut().1 -= 1;
         if entry.get().1 == 0 {
             entry.remove();
             let wanted = (self.shared.len() * 2).max(MIN_CAPACITY);
             if wanted * 4 <= self.shared.num_buckets() {
-                self.shared.shrink_to(wanted, |(claim, _)| claim.hash());
+                self.shared.shrink_to(wanted, |(stake, _)| stake.hash());
             }
         }
         false

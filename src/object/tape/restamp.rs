@@ -26,7 +26,7 @@ impl<'a> OwnTexts<'a> {
 ///
 /// A neighbour's container is copied only if there is nothing to learn from it: it has no unshared text, no adjacent
 /// fragments that might be merged, and something that keeps it from being shared whole.
-pub(super) fn replay<const IS_UPDATE: bool>(
+pub(super) fn restamp<const IS_UPDATE: bool>(
     mut pieces: Pieces<'_>,
     input: &[u8],
     own: &OwnTexts<'_>,
