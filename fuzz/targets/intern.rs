@@ -3,7 +3,6 @@
 //! Each line of the input is one step: a letter, a byte that picks a living object, and the rest.
 #![no_main]
 
-#[expect(dead_code)]
 #[path = "../../tests/api/objects/oracle.rs"]
 mod oracle;
 #[path = "../../tests/api/objects/tree.rs"]

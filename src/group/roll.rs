@@ -234,7 +234,7 @@ impl Roll {
     }
 
     pub fn health_changes(self: &Arc<Self>) -> impl Stream<Item = Vec<(String, Health)>> + Send + Unpin + use<> {
-        let next = |watching: Option<(Arc<Self>, Option<[u64; 2]>, Option<Instant>)>| async move {
+        let next = |watching: Option<(Arc<Self>, _, Option<Instant>)>| async move {
             let (roll, last, mut pause) = watching?;
             let Signals { changed, closed, .. } = &*roll.signals;
             loop {

@@ -159,6 +159,7 @@ impl Hub {
     }
 
     /// Waits for the first snapshot. False if the writer goes first.
+    #[cfg(any(feature = "runtime", test))]
     pub async fn synced(&self) -> bool {
         self.wait_until(|| true).await
     }

@@ -41,7 +41,6 @@ pub(crate) enum Recipe {
     Paths(Paths),
     Function(Origin),
     /// A function of the decoded object. Such an index is reached through its handle, and not by its name.
-    #[cfg_attr(not(feature = "runtime"), expect(dead_code))]
     Typed,
 }
 

@@ -30,6 +30,7 @@ const DEFAULT_EXPIRY: Duration = Duration::from_secs(2);
 /// Enough for a scan every two minutes that comes a little late.
 const DEFAULT_SCAN_EXPIRY: Duration = Duration::from_secs(150);
 /// Many programs scan a few times as they start and never again. So the first scans are given less time.
+#[cfg(feature = "runtime")]
 const FIRST_SCANS_EXPIRY: Duration = Duration::from_secs(90);
 /// A read may come just before a tick, so a whole expiry has passed only after three.
 const TICKS_TO_EXPIRE: u32 = 3;

@@ -107,7 +107,7 @@ async fn an_event_comes_as_soon_as_it_is_whole_wherever_frames_end() {
             let rig = Rig::watching(Subject::Informer).await;
             rig.send(w.clone()).await;
             for frame in text.as_bytes().chunks(size) {
-                rig.server.on_watches(WatchAction::Send(frame.to_vec().into()));
+                rig.server.on_watches(WatchAction::Send(frame.to_vec()));
                 pass(0.001).await;
             }
             assert_eq!((rig.names().concat(), rig.error_kinds()), ("abcwxyz".into(), vec![]), "frames of {size}");

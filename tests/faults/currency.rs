@@ -7,7 +7,7 @@ use crate::{
 };
 use kube_informer::{
     State, WatchOptions,
-    testing::{Fault, WatchAction},
+    testing::{Fault, WatchAction, Workload},
 };
 use tokio::time::Instant;
 
@@ -63,6 +63,23 @@ async fn a_busy_collection_is_current_within_seconds() {
         }
     });
     assert!(recovery(&rig, || ()).await < 3.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_collection_that_falls_quiet_during_its_recovery_is_current_within_seconds() {
+    for (tenths, other_kind_moves) in (1..32).flat_map(|tenths| [(tenths, false), (tenths, true)]) {
+        let rig = Rig::watching(Subject::Informer).await;
+        let server = rig.server.clone();
+        tokio::spawn(async move {
+            pass(f64::from(tenths) / 10.0).await;
+            delete(&server, "a");
+            if other_kind_moves {
+                Workload::nodes(1, 1).load(&server);
+            }
+        });
+        let seconds = recovery(&rig, || ()).await;
+        assert!(seconds < 4.1, "{seconds} s with a delete after {tenths} tenths of a second: {}", rig.requests());
+    }
 }
 
 #[tokio::test(start_paused = true)]

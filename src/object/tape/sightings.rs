@@ -21,7 +21,7 @@ const ENOUGH_CREDIT: u8 = (FULL_CREDIT / 2) as u8;
 #[derive(Clone, Copy, Default)]
 struct Entry {
     fingerprint: u16,
-    /// A hash of the key of the object that earned the last credit.
+    /// A hash of the key of the object that earned the last credit, so that its versions do not count as two users.
     earner: u8,
     credit: u8,
 }

@@ -6,7 +6,8 @@
 //! A goal from a consistent read is enough. One from the server's cache may lag, so the watch must also be *drained*:
 //! it has brought all that the server had. A bookmark shows that, since it follows the backlog. A server sends one 2 s
 //! before a watch's timeout, so the first watch towards a goal is brief. If that settles nothing, a consistent check
-//! follows. Only where no bookmark comes can a quiet watch never reach its goal; there a drained end has to do.
+//! and a second brief watch follow. Where no bookmark comes, a quiet watch never reaches its goal, and a drained end
+//! has to do.
 
 use super::{
     position::{Position, has_reached},
@@ -39,7 +40,7 @@ pub(super) struct Evidence {
     is_lacking: bool,
     goal: Goal,
     consistent_goal: Option<String>,
-    /// A watch has been sent since the goal was named.
+    /// A watch has been sent since the goal, or the first consistent one, was named.
     is_watched: bool,
     /// Drained watches that have fallen short of their goal since the last bookmark.
     pub missed_bookmarks: u8,
@@ -86,7 +87,10 @@ impl Evidence {
             Some(version) if self.lacks_goal() => self.goal = Goal::Named(version.into()),
             Some(_) => {}
         }
-        self.consistent_goal = version.filter(|_| is_consistent).map(Into::into).or(self.consistent_goal.take());
+        if let Some(version) = version.filter(|_| is_consistent) {
+            // The first such goal gets a brief watch of its own, since the collection may have fallen quiet.
+            self.is_watched &= self.consistent_goal.replace(version.into()).is_some();
+        }
     }
 
     pub fn lacks_goal(&self) -> bool {

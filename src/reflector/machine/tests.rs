@@ -352,8 +352,9 @@ fn what_makes_a_cache_current_after_an_outage() {
         (&[Marker("9")], "CURRENT"),
         (&[CHANGE], ""),
         (&[CHANGE, Silence(3), CLOSE], "CURRENT watch@9"),
-        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, CHANGE], "recheck watch@7 CURRENT"),
-        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, Silence(100), CLOSE], "recheck watch@7 CURRENT watch@7"),
+        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, CHANGE], "recheck brief@7 CURRENT"),
+        (&[Silence(3), CLOSE, Headers, End("9", ""), Headers, Silence(3), CLOSE, Headers, Silence(100), CLOSE],
+            "recheck brief@7 watch@7 CURRENT watch@7"),
     ]);
 }
 

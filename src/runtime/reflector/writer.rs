@@ -27,6 +27,9 @@ use std::{
 };
 use tokio::{runtime::Handle, time::Instant};
 
+/// Finds the `Decode<K>` in an original.
+type DecodeOf<K> = fn(&Original) -> Option<Decode<K>>;
+
 /// A bad object fails every read that comes across it, so the same warning is given only once in this time.
 const WARNING_PERIOD: Duration = Duration::from_secs(300);
 
@@ -49,8 +52,8 @@ pub struct Writer<K> {
     interner: Interner,
     /// For objects that come without the server's bytes, or whose owner does not want those.
     codec: Option<Codec<K>>,
-    /// Finds the `Decode<K>` in an original. `None` if originals are not wanted.
-    decode_of: Option<fn(&Original) -> Option<Decode<K>>>,
+    /// `None` if originals are not wanted.
+    decode_of: Option<DecodeOf<K>>,
     narrowness: Narrowness,
     /// The reason for keeping objects decoded has been logged, or needs no telling.
     has_explained: bool,
