@@ -191,7 +191,7 @@ impl<K> Informer<K> {
         Report::new([Section::of_cache(self.hub())])
     }
 
-    /// Writes the cache to its [`CacheFile`] now, and waits until it is on the disk. The watch goes on meanwhile.
+    /// Writes the cache to its [file](crate::CacheFile) now, and waits until it is on the disk. The watch goes on.
     ///
     /// # Errors
     ///
