@@ -156,6 +156,9 @@ impl ListDecoder {
                     if self.has_dropped {
                         return Ok(Some(ListPart::Dropped));
                     }
+                    if type_is_known {
+                        return Ok(Some(ListPart::Item(self.with_type(item))));
+                    }
                     if self.held.is_empty() && missing_type(&item) == (false, false) {
                         return Ok(Some(ListPart::Item(item)));
                     }
