@@ -26,11 +26,14 @@ use std::{
     future::{poll_fn, ready},
     time::{Duration, SystemTime},
 };
+use tokio::time::timeout;
 
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const METADATA_WATCH: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const GZIP: &str = "gzip";
-const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+/// The body of a refusal can say what to do next, so on a slow link it is read for as long as it keeps coming.
+const ERROR_BODY_SILENCE: Duration = Duration::from_secs(5);
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -207,13 +210,13 @@ async fn error_body(mut body: Body) -> Vec<u8> {
     let mut text = Vec::new();
     let read = async {
         while text.len() < MAX_ERROR_BODY
-            && let Ok(Some(data)) = poll_fn(|cx| poll_data(&mut body, cx)).await
+            && let Ok(Ok(Some(data))) = timeout(ERROR_BODY_SILENCE, poll_fn(|cx| poll_data(&mut body, cx))).await
         {
             text.extend_from_slice(&data[..data.len().min(MAX_ERROR_BODY - text.len())]);
             tokio::task::coop::consume_budget().await;
         }
     };
-    _ = tokio::time::timeout(ERROR_BODY_TIMEOUT, read).await;
+    _ = timeout(ERROR_BODY_TIMEOUT, read).await;
     text
 }
 

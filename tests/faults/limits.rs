@@ -130,10 +130,10 @@ async fn a_value_that_never_ends_leads_to_a_reconnect() {
 
 #[tokio::test(start_paused = true)]
 async fn an_error_body_that_never_ends_is_cut_off_and_keeps_its_code() {
-    for (filler, pause) in [("x".repeat(1000), 0), ("x".into(), 1)] {
+    for (filler, pause, seconds) in [("x".repeat(1000), 0, 2.0), ("x".into(), 1, 33.0), ("x".into(), 6, 7.0)] {
         let fault = Fault::raw(503, [filler]).then(BodyEnd::Repeat(Duration::from_secs(pause)));
         let rig = Rig::informer_with(server_with([fault]), WatchOptions::new());
-        rig.converges_within(7.0).await;
+        rig.converges_within(seconds).await;
         assert_eq!(rig.mirror.error_codes(), [503]);
     }
 }

@@ -1,6 +1,7 @@
 //! The check for a restored server: what it costs, and when it speaks.
 
 use crate::{
+    link::Link,
     rig::*,
     subject::{Mirror, Subject},
 };
@@ -216,4 +217,16 @@ async fn own_writes_are_of_the_history_that_the_server_has_now() {
     rig.informer().wait_for_version(&version).await.unwrap();
     assert_eq!(rig.mirror.view(), rig.truth());
     assert!(overlay.get("ns/lost").is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_learns_that_its_version_is_too_large_however_slowly_the_refusal_arrives() {
+    let rig = Rig::behind(Link::slow(25.0), Subject::Informer, server(), LISTS).settled().await;
+    pass(60.0).await;
+    rig.server.take_requests();
+    rig.server.inject(Fault::too_large().on(List));
+    rig.server.on_watches(WatchAction::Expire);
+    pass(60.0).await;
+    let requests = rig.requests();
+    assert!(requests.starts_with("list@4 list/500"), "{requests}");
 }

@@ -287,7 +287,9 @@ impl Machine {
         let may_relist = self.is_watching() && !self.pacing.is_retrying;
         // Between two events, a watch can be closed at no loss.
         let quiet_since = watchdog.filter(|_| self.is_watching()).and_then(Watchdog::quiet_since);
-        let check_at = quiet_since.map(|since| since + self.watches.pause_before_check);
+        // A watch that is still repeating events would start over, and on a slow link might never get past them.
+        let needs_check = self.evidence.lacks_goal() && !self.position.is_looking_back;
+        let check_at = quiet_since.filter(|_| needs_check).map(|since| since + self.watches.pause_before_check);
         let can_resume = is_place(self.position.version()) && !self.watches.list_had_no_version;
         let test_at = if let Stage::Stream(stream) = &self.stage { stream.test_at } else { None };
         let may_shed = can_resume && self.evidence.is_current();
@@ -297,7 +299,7 @@ impl Machine {
             (Timer::Deadline, watchdog.and_then(Watchdog::give_up_at)),
             (Timer::Slow, watchdog.and_then(Watchdog::slow_at)),
             (Timer::OldSnapshot, self.evidence.expires_at()),
-            (Timer::GoalNeeded, check_at.filter(|_| self.evidence.lacks_goal())),
+            (Timer::GoalNeeded, check_at),
             (Timer::TestStreaming, watchdog.and(test_at)),
             (Timer::Shed, quiet_since.filter(|_| may_shed).and_then(|since| self.shedding.due_at(since))),
             (Timer::Clock, watchdog.map(|_| self.clock_read_at + CLOCK_PERIOD)),

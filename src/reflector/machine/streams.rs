@@ -16,6 +16,8 @@ use std::time::Duration;
 /// The test is sent if a streaming list has no headers after this long, or an untried one no end marker.
 pub(super) const TEST_DELAY: Duration = Duration::from_secs(3);
 const BROKEN_STREAMS_BEFORE_LIST: u8 = 2;
+/// A proxy that holds bytes back lets a stream through now and then, by the luck of its length.
+const SILENT_STREAMS_BEFORE_NONE: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Support {
@@ -27,8 +29,9 @@ pub(super) enum Support {
 
 pub(super) struct Streams {
     pub support: Support,
-    /// Streaming lists that have broken off since the last one that was complete.
+    /// Streaming lists that have broken off since the last one that was complete, and those that have timed out.
     broken: u8,
+    silent: u8,
 }
 
 /// One streaming list, up to its end marker.
@@ -40,7 +43,7 @@ pub(super) struct Stream {
 
 impl Streams {
     pub fn new(are_wanted: bool) -> Self {
-        Self { support: if are_wanted { Support::Untried } else { Support::Useless }, broken: 0 }
+        Self { support: if are_wanted { Support::Untried } else { Support::Useless }, broken: 0, silent: 0 }
     }
 
     /// A server that ignores the parameters sends no end marker, and a busy one sends no silence to tell that by.
@@ -49,7 +52,7 @@ impl Streams {
     }
 
     pub fn note_complete(&mut self) {
-        *self = Self { support: Support::Works, broken: 0 };
+        *self = Self { support: Support::Works, broken: 0, silent: 0 };
     }
 
     pub fn give_up(&mut self, reason: &'static str) -> Verdict {
@@ -60,6 +63,10 @@ impl Streams {
     /// `needs_pages` if the collection is known not to get through in one response.
     pub fn judge(&mut self, outcome: &Outcome, objects: u64, needs_pages: bool) -> Verdict {
         let ending = outcome.ending;
+        self.silent += u8::from(matches!(ending, Ending::NoHeaders | Ending::Stalled));
+        if self.silent >= SILENT_STREAMS_BEFORE_NONE {
+            self.support = Support::Useless;
+        }
         match ending {
             _ if ending == Ending::Refused || ending.is_deferral() => {
                 Next::SameStage.after_failure("the server turns any request away for now")
@@ -89,7 +96,8 @@ impl Streams {
             }
             _ => {
                 self.broken = self.broken.saturating_add(1);
-                let is_hopeless = needs_pages || self.broken >= BROKEN_STREAMS_BEFORE_LIST;
+                let is_hopeless =
+                    needs_pages || self.broken >= BROKEN_STREAMS_BEFORE_LIST || self.support == Support::Useless;
                 let next = if is_hopeless { Next::List } else { Next::SameStage };
                 next.after_failure("the streaming list did not get through").routine_if(ending.broke_off())
             }

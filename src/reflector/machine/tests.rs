@@ -243,6 +243,26 @@ fn what_follows_a_first_streaming_list() {
 }
 
 #[test]
+fn streaming_lists_that_keep_timing_out_are_given_up_although_one_has_worked() {
+    const UNANSWERED: &[Act] = &[Status(Class::Expired), FOR_EVER, Headers, End("9", "")];
+    #[rustfmt::skip]
+    check(WatchOptions::new(), &[WATCHING, UNANSWERED, UNANSWERED].concat(), &[
+        (&[Status(Class::Expired)], "ERROR wait stream"),
+        (&[UNANSWERED, &[Status(Class::Expired)]].concat(), "ERROR wait stream SLOW (20s) list@9/0 SYNCED watch@9 ERROR wait list@9/0"),
+    ]);
+}
+
+#[test]
+fn a_slow_watch_gives_way_to_a_check_only_once_it_is_past_the_events_that_it_repeats() {
+    let start = [WATCHING, &[Silence(90), Event(EventType::Deleted, "9"), CLOSE, Silence(40), Headers, Again]].concat();
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new(), &start, &[
+        (&[Silence(20)], ""),
+        (&[Event(EventType::Added, "10"), Silence(20)], "(0ns) check"),
+    ]);
+}
+
+#[test]
 fn what_follows_a_page() {
     #[rustfmt::skip]
     check(lists(), &[Headers, Objects(500, 1), End("7", "a")], &[

@@ -27,7 +27,7 @@ impl Moment {
 pub struct Claim {
     /// The informer's start, or its last failure.
     failure: Moment,
-    made_at: Instant,
+    made: Moment,
     cached: View,
 }
 
@@ -40,7 +40,7 @@ pub fn record_claims(informer: &Informer<ConfigMap>, server: &ApiServer, start: 
             match (health.last_error.map(|error| error.kind()), last_failure) {
                 (None, Some(failure)) if health.state == State::Current => {
                     let cached = store.list().iter().map(|object| (object.name().into(), facts(object))).collect();
-                    claims.push(Claim { failure, made_at: Instant::now(), cached });
+                    claims.push(Claim { failure, made: Moment::now(&server), cached });
                     last_failure = None;
                 }
                 // That error may come with the end of the snapshot that has mended the cache.
@@ -63,10 +63,11 @@ pub struct Currency {
 impl Currency {
     /// Describes the first claim that was false.
     pub fn false_claim(&self, requests: &[LoggedRequest]) -> Option<String> {
-        let is_binding = |claim: &&Claim| self.unnoticeable_restore_at.is_none_or(|at| claim.made_at < at);
+        let is_binding = |claim: &&Claim| self.unnoticeable_restore_at.is_none_or(|at| claim.made.0 < at);
         self.claims.iter().filter(is_binding).find_map(
-            |Claim { failure: Moment(failed_at, earlier_requests), made_at, cached }| {
-                let retried_at = requests.get(*earlier_requests).map(|request| request.at).filter(|at| at <= made_at);
+            |Claim { failure: Moment(failed_at, earlier_requests), made: Moment(made_at, sent), cached }| {
+                // A slow watch that ends may be followed by a claim and then, in the same instant, by the next watch.
+                let retried_at = requests[..*sent].get(*earlier_requests).map(|request| request.at);
                 let outage_end = retried_at.unwrap_or(*failed_at);
                 // A write at the very instant of a request may have come after it.
                 let oldest = self.truths.partition_point(|(at, _)| *at < outage_end).saturating_sub(1);

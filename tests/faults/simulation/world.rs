@@ -84,7 +84,7 @@ pub async fn run(subject: Subject, is_metered: bool, seed: u64) {
     assert_eq!(world.mirror.view(), truth, "the store differs from the server: {}", world.describe());
     let stored: Vec<_> = world.server.list_raw(&world.resource);
     assert_eq!(stored.len(), world.objects.iter().flatten().count(), "the model differs from the server");
-    assert!(world.server.open_watches() <= 1, "a watch was left open");
+    assert!(world.server.open_watches() <= 1, "a watch was left open: {}", world.describe());
     let requests = world.server.requests();
     pacing::check_bursts(&requests, &world.provocations);
     if let Some((informer, eager)) = world.mirror.informer().zip(world.eager.take()) {
