@@ -42,6 +42,7 @@ pub(super) struct Evidence {
     consistent_goal: Option<String>,
     /// A watch has been sent since the goal, or the first consistent one, was named.
     is_watched: bool,
+    is_watch_brief: bool,
     /// Drained watches that have fallen short of their goal since the last bookmark.
     pub missed_bookmarks: u8,
 }
@@ -103,9 +104,9 @@ impl Evidence {
 
     /// The timeout for the watch that is being sent, if that should be brief.
     pub fn brief_timeout(&mut self, position: &Position) -> Option<Duration> {
-        let is_first = !std::mem::replace(&mut self.is_watched, true);
+        self.is_watch_brief = !std::mem::replace(&mut self.is_watched, true) && self.is_lacking;
         let is_reached = matches!(&self.goal, Goal::Named(goal) if has_reached(position.version(), goal));
-        (self.is_lacking && is_first).then_some(if is_reached { BRIEFEST_WATCH } else { BRIEF_WATCH })
+        self.is_watch_brief.then_some(if is_reached { BRIEFEST_WATCH } else { BRIEF_WATCH })
     }
 
     /// Weighs the position after a step of the watch. Returns whether that has made the receiver current.
@@ -131,8 +132,8 @@ impl Evidence {
         }
         self.missed_bookmarks = self.missed_bookmarks.saturating_add((self.is_lacking && is_drained).into());
         let is_last_resort = match self.goal {
-            // A busy watch is never drained, and with no version nothing else can tell.
-            Goal::Unnamed => outcome.is_on_time(),
+            // A busy watch is never drained, and with no version nothing else can tell. A brief one may end in a backlog.
+            Goal::Unnamed => outcome.is_on_time() && !self.is_watch_brief,
             // A link that cuts every long watch leaves only the brief ones to go by.
             _ => is_drained && (outcome.was_long() || !expects_bookmarks || self.missed_bookmarks >= MISSED_BOOKMARKS),
         };

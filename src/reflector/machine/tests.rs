@@ -263,6 +263,16 @@ fn a_slow_watch_gives_way_to_a_check_only_once_it_is_past_the_events_that_it_rep
 }
 
 #[test]
+fn with_no_check_a_brief_watch_that_is_busy_to_its_end_proves_nothing() {
+    const BUSY_END: &[Act] = &[Event(EventType::Modified, "9"), CLOSE];
+    #[rustfmt::skip]
+    check_for(true, WatchOptions::new(), &[WATCHING, &[CUT, Status(Class::Rejected), Headers, Silence(3)]].concat(), &[
+        (BUSY_END, "watch@9"),
+        (&[BUSY_END, &[Headers, Silence(100)], BUSY_END].concat(), "watch@9 CURRENT watch@9"),
+    ]);
+}
+
+#[test]
 fn what_follows_a_page() {
     #[rustfmt::skip]
     check(lists(), &[Headers, Objects(500, 1), End("7", "a")], &[
