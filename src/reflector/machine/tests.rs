@@ -268,7 +268,7 @@ fn with_no_check_a_brief_watch_that_is_busy_to_its_end_proves_nothing() {
     #[rustfmt::skip]
     check_for(true, WatchOptions::new(), &[WATCHING, &[CUT, Status(Class::Rejected), Headers, Silence(3)]].concat(), &[
         (BUSY_END, "watch@9"),
-        (&[BUSY_END, &[Headers, Silence(100)], BUSY_END].concat(), "watch@9 CURRENT watch@9"),
+        (&[BUSY_END, &[Headers, Silence(100), Event(EventType::Added, "10"), CLOSE]].concat(), "watch@9 CURRENT watch@10"),
     ]);
 }
 
