@@ -7,12 +7,14 @@ use kube_informer::{ErrorKind, Interner, Object, Selector};
 use std::collections::BTreeMap;
 
 const SYMBOLS: [&str; 9] = ["==", "!=", "=", "!", "<", ">", "(", ")", ","];
+/// A server takes no other character for a space.
+const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
 
 fn tokens(mut text: &str) -> Vec<&str> {
     let symbol = |text: &str| SYMBOLS.iter().find(|symbol| text.starts_with(**symbol)).map(|symbol| symbol.len());
     let next = || {
-        text = text.trim_start();
-        let word = text.char_indices().find(|&(at, next)| next.is_whitespace() || symbol(&text[at..]).is_some());
+        text = text.trim_start_matches(SPACES);
+        let word = text.char_indices().find(|&(at, next)| SPACES.contains(&next) || symbol(&text[at..]).is_some());
         let token;
         (token, text) = text.split_at(symbol(text).or(word.map(|(at, _)| at)).unwrap_or(text.len()));
         Some(token).filter(|token| !token.is_empty())
@@ -53,6 +55,8 @@ fn evaluate(tokens: &[&str], labels: &BTreeMap<&str, &str>) -> Option<bool> {
         [name] => label(name)?.is_some(),
         [name, operator @ ("=" | "==" | "!="), ref operand @ ..] => is(name, operand)? == (operator != "!="),
         [name, operator @ ("in" | "notin"), "(", ref set @ .., ")"] => {
+            // A server refuses a set that ends in an even number of commas.
+            Some(set.iter().rev().take_while(|&&token| token == ",").count()).filter(|&n| n == 0 || n % 2 == 1)?;
             let hits: Option<Vec<_>> = set.split(|&token| token == ",").map(|operand| is(name, operand)).collect();
             hits?.contains(&true) == (operator == "in")
         }
