@@ -74,7 +74,7 @@ async fn tables_shrink_back_after_a_million_unique_objects() {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow: run with --ignored"]
-async fn long_the_dictionary_shrinks_back_after_a_million_objects_that_share_names_and_labels() {
+async fn the_dictionary_shrinks_back_after_a_million_objects_that_share_names_and_labels() {
     create_and_delete(Tenants { sharers: 5 }, 10, 100_000).await;
 }
 
@@ -142,7 +142,7 @@ async fn the_survivors_of_a_list_do_not_pin_its_buffers() {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow: run with --ignored"]
-async fn long_the_survivors_of_a_list_of_a_gigabyte_do_not_pin_its_buffers() {
+async fn the_survivors_of_a_list_of_a_gigabyte_do_not_pin_its_buffers() {
     survivors_of_a_list(1000, 1_000_000).await;
 }
 
@@ -178,6 +178,6 @@ async fn a_relist_stays_near_the_steady_state() {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "slow: run with --ignored"]
-async fn long_a_relist_of_fifty_thousand_pods_stays_near_the_steady_state() {
+async fn a_relist_of_fifty_thousand_pods_stays_near_the_steady_state() {
     relist_of_stripped_pods(50_000).await;
 }
